@@ -1,0 +1,33 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+HEADLINE_METHODS := er mvp coda_p topflow sit_clip
+
+.PHONY: install demo test lint format
+
+install: $(VENV)/.installed
+
+$(VENV)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --editable ".[dev]"
+	touch $@
+
+demo: install
+	for method in $(HEADLINE_METHODS); do \
+		$(BIN)/ocl-bench run --track demo --scenario online_vil --method $$method --out results/demo || exit 1; \
+	done
+	$(BIN)/ocl-bench report results/demo
+	$(BIN)/ocl-bench leaderboard results/demo
+
+test: lint
+	$(BIN)/pytest
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: install
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
