@@ -1,0 +1,124 @@
+"""A stream written down: one scenario applied to one dataset with one seed."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pydantic import BaseModel, ConfigDict
+
+from ocl_scenarios.labels import Ints, LabelTable
+from ocl_scenarios.scenario import Scenario
+
+FORMAT_VERSION = 1
+_METADATA_KEY = b"ocl_bench"
+_SCHEMA = pa.schema(
+    {
+        "position": pa.int64(),
+        "sample": pa.int64(),
+        "class_name": pa.string(),
+        "domain": pa.string(),
+        "task": pa.int64(),
+    }
+)
+
+
+class ManifestError(ValueError):
+    """A file is not a manifest that this version can trust."""
+
+
+class ManifestHeader(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    format_version: int
+    scenario: str
+    scenario_version: int
+    parameters: dict[str, Any]
+    seed: int
+    dataset_fingerprint: str
+    content_hash: str
+
+
+@dataclass(frozen=True)
+class Manifest:
+    header: ManifestHeader
+    table: pa.Table
+
+    @classmethod
+    def build(cls, scenario: Scenario, labels: LabelTable, fingerprint: str, seed: int) -> Self:
+        order, task = scenario.arrange(labels, np.random.RandomState(seed))
+        columns = [
+            np.arange(len(order)),
+            labels.samples[order],
+            pa.array(labels.class_names).take(labels.classes[order]),
+            pa.array(labels.domain_names).take(labels.domains[order]),
+            task,
+        ]
+        table = pa.table(columns, schema=_SCHEMA)
+        header = ManifestHeader(
+            format_version=FORMAT_VERSION,
+            scenario=scenario.name,
+            scenario_version=scenario.version,
+            parameters=scenario.model_dump(mode="json"),
+            seed=seed,
+            dataset_fingerprint=fingerprint,
+            content_hash=_content_hash(table),
+        )
+        return cls(header, table)
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        try:
+            table = pq.read_table(path)
+            fields = json.loads((table.schema.metadata or {})[_METADATA_KEY])
+            if fields["format_version"] > FORMAT_VERSION:
+                raise ValueError("a newer ocl-bench wrote it")
+            header = ManifestHeader.model_validate(fields)
+            if _content_hash(table) != header.content_hash:
+                raise ValueError("its rows do not match its hash")
+        except (OSError, KeyError, ValueError) as error:
+            raise ManifestError(f"{path} is not a valid manifest: {error}") from error
+        return cls(header, table)
+
+    def write(self, path: Path) -> None:
+        metadata = {_METADATA_KEY: self.header.model_dump_json()}
+        pq.write_table(self.table.replace_schema_metadata(metadata), path, compression="zstd")
+
+    def __len__(self) -> int:
+        return int(self.table.num_rows)
+
+    @property
+    def samples(self) -> Ints:
+        return np.array(self.table["sample"], dtype=np.int64)
+
+    def classes_by_arrival(self) -> tuple[tuple[str, ...], Ints]:
+        """The class names in order of first appearance, and each position's index into them."""
+        return _encode(self.table["class_name"])
+
+    def task_spans(self) -> list[range]:
+        """The stream positions of each task that has any."""
+        starts = np.flatnonzero(np.diff(self.table["task"].to_numpy())) + 1
+        return [range(start, stop) for start, stop in pairwise([0, *starts.tolist(), len(self)])]
+
+
+def _encode(column: pa.ChunkedArray) -> tuple[tuple[str, ...], Ints]:
+    encoded = column.combine_chunks().dictionary_encode()
+    return tuple(encoded.dictionary.to_pylist()), np.array(encoded.indices, dtype=np.int64)
+
+
+def _content_hash(table: pa.Table) -> str:
+    """Hash the values, not the file, whose bytes vary with the Parquet library."""
+    digest = hashlib.sha256()
+    for field in _SCHEMA:
+        if field.type == pa.string():
+            names, values = _encode(table[field.name])
+            digest.update(json.dumps(names).encode())
+        else:
+            values = table[field.name].to_numpy()
+        digest.update(values.astype("<i8").tobytes())
+    return digest.hexdigest()
