@@ -1,0 +1,41 @@
+"""Read CIFAR-100's official Python archive, or any other layout of the same data."""
+
+import hashlib
+import pickle
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from ocl_bench.datasets.readers import read_any
+from ocl_bench.datasets.source import Sample, Source, Split
+from ocl_bench.errors import UserError
+
+OFFICIAL_MD5 = {
+    "meta": "7973b15100ade9c7d40fb424638fde48",
+    "train": "16019d7e3df5f24257cddd939b257f8d",
+    "test": "f0ef6b0ae62326f3e7ffdfab6717acfc",
+}
+
+
+def read_cifar100(path: Path) -> Source:
+    folder = next((f for f in (path, path / "cifar-100-python") if (f / "meta").is_file()), None)
+    if folder is None:
+        return read_any(path)
+    names = _unpickle(folder / "meta")["fine_label_names"]
+    samples = [*_samples(folder, "train", names), *_samples(folder, "test", names)]
+    return Source(samples, len(samples))
+
+
+def _samples(folder: Path, split: Split, names: list[str]) -> Iterator[Sample]:
+    content = _unpickle(folder / split)
+    images = content["data"].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
+    for image, label in zip(images, content["fine_labels"], strict=True):
+        yield Sample(image, names[label], "", split, str(folder / split))
+
+
+def _unpickle(file: Path) -> Any:
+    content = file.read_bytes()
+    # Unpickling runs code, so only the official bytes get that far.
+    if hashlib.md5(content, usedforsecurity=False).hexdigest() != OFFICIAL_MD5[file.name]:
+        raise UserError(f"{file} is not the official CIFAR-100 file: its checksum differs.")
+    return pickle.loads(content, encoding="latin1")

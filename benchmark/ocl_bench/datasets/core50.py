@@ -1,0 +1,38 @@
+"""Read CORe50's `s<recording>/o<object>/frame.png` tree with its official split."""
+
+import re
+from pathlib import Path
+
+from ocl_bench.datasets.folders import list_images
+from ocl_bench.datasets.source import Sample, Source
+from ocl_bench.errors import UserError
+
+# Neighbouring frames are near-copies, so whole recordings are held out.
+_TEST_RECORDINGS = {3, 7, 10}
+_CATEGORIES = (
+    "plug_adapter", "mobile_phone", "scissor", "light_bulb", "can", "glass", "ball", "marker",
+    "cup", "remote_control",
+)  # fmt: skip
+_FOLDERS = re.compile(r"s(\d+)/o([1-9]|[1-4]\d|50)")
+
+
+def read_core50(path: Path) -> Source:
+    files = list_images(path) if path.is_dir() else []
+    if not files:
+        raise UserError(f"{path} holds no images. Expected CORe50's s1/o1/frame.png folders.")
+    return Source(map(_sample, files), len(files))
+
+
+def _sample(file: Path) -> Sample:
+    match = _FOLDERS.fullmatch("/".join(file.parent.parts[-2:]))
+    if not match:
+        raise UserError(f"{file} is not in one of CORe50's s<1-11>/o<1-50> folders.")
+    recording = int(match[1])
+    category, instance = divmod(int(match[2]) - 1, 5)
+    return Sample(
+        file.read_bytes(),
+        class_name=f"{_CATEGORIES[category]}{instance + 1}",
+        domain=f"s{recording:02}",
+        split="test" if recording in _TEST_RECORDINGS else "train",
+        origin=str(file),
+    )

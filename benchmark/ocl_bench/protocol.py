@@ -1,0 +1,30 @@
+"""The rules of a run that are the same for every method."""
+
+from typing import Literal
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+
+from ocl_bench.settings import Settings
+
+
+class Protocol(Settings):
+    # At most this many samples of each (domain, class) pair. None means all.
+    train_per_category: PositiveInt | None = None
+    test_per_category: PositiveInt | None = None
+
+    image_size: int = Field(ge=1, le=1024)
+    interpolation: Literal["bilinear", "bicubic"]
+    # None means what the backbone's weights expect.
+    mean: tuple[float, float, float] | None = None
+    std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = None
+
+    batch_size: PositiveInt
+    replay_batch_size: NonNegativeInt
+    updates: PositiveInt  # optimiser steps for each stream batch
+
+    augment: bool  # switches on the two settings below, the random crop and CutMix
+    autoaugment: Literal["none", "cifar10", "imagenet", "svhn"] = "none"
+    flip: bool = True
+
+    eval_period: PositiveInt
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"

@@ -1,0 +1,119 @@
+"""Validated configuration, and the `--set KEY=VALUE` flags that change it."""
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeVar, get_args, get_origin
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from ocl_bench.errors import UserError, suggestion
+
+M = TypeVar("M", bound=BaseModel)
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+def parse_assignments(
+    assignments: Iterable[str], models: Mapping[str, type[BaseModel]]
+) -> dict[str, dict[str, Any]]:
+    """Sort `section.key=value` strings into {section: {key: value}}, checking the keys."""
+    known = {
+        f"{section}.{key}": annotation
+        for section, model in models.items()
+        for key, annotation in _annotations(model).items()
+    }
+    changes: dict[str, dict[str, Any]] = {section: {} for section in models}
+    for assignment in assignments:
+        key, equals, text = assignment.partition("=")
+        key = key.strip()
+        if not equals:
+            raise UserError(f"--set takes KEY=VALUE, as in scenario.tasks=5, not '{assignment}'.")
+        if key not in known:
+            raise UserError(_unknown_key(key, list(known), list(models)))
+        section, _, name = key.partition(".")
+        changes[section][name] = _parse_value(text, known[key])
+    return changes
+
+
+def configure(model: type[M], section: str, *layers: Mapping[str, Any]) -> M:
+    """Build `model` from layers of dotted keys. Later layers win."""
+    fields: dict[str, Any] = {}
+    for layer in layers:
+        for key, value in layer.items():
+            *parents, leaf = key.split(".")
+            target = fields
+            if parents and parents[0] not in fields:
+                # Start from the field's own default, which may differ from its class's.
+                default = model.model_fields[parents[0]].get_default(call_default_factory=True)
+                fields[parents[0]] = default.model_dump() if isinstance(default, BaseModel) else {}
+            for parent in parents:
+                target = target.setdefault(parent, {})
+            target[leaf] = value
+    try:
+        return model.model_validate(fields)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        key = ".".join([section, *(part for part in problem["loc"] if isinstance(part, str))])
+        given = "" if isinstance(problem["input"], dict) else f" {problem['input']!r}"
+        reason = problem["msg"].removeprefix("Value error, ")
+        raise UserError(f"Bad value{given} for {key}: {reason}.") from error
+
+
+def differences(changed: BaseModel, original: BaseModel) -> dict[str, Any]:
+    """The dotted keys whose values differ, with the changed values."""
+    before = flat_values(original)
+    return {key: value for key, value in flat_values(changed).items() if before.get(key) != value}
+
+
+def flat_values(model: BaseModel) -> dict[str, Any]:
+    return _flatten(model.model_dump(mode="json"))
+
+
+def _annotations(model: type[BaseModel]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for name, field in model.model_fields.items():
+        kind = field.annotation
+        if get_origin(kind) is None and isinstance(kind, type) and issubclass(kind, BaseModel):
+            found |= {f"{name}.{key}": inner for key, inner in _annotations(kind).items()}
+        else:
+            found[name] = kind
+    return found
+
+
+def _parse_value(text: str, annotation: Any) -> Any:
+    """Scalars stay text, for pydantic to convert. Sequences are `1,2`, `(1,2)` or JSON."""
+    options = (annotation, *get_args(annotation))
+    if type(None) in options and text.lower() in ("none", "null"):
+        return None
+    if not any(get_origin(option) in (tuple, list) for option in options):
+        return text
+    inner = text.strip().removeprefix("(").removesuffix(")")
+    try:
+        return json.loads(inner if inner.startswith("[") else f"[{inner}]")
+    except json.JSONDecodeError:
+        return [item.strip() for item in inner.strip("[]").split(",")]
+
+
+def _unknown_key(key: str, known: list[str], sections: list[str]) -> str:
+    section = key.partition(".")[0]
+    unprefixed = [name for name in known if name.endswith(f".{key}")]
+    hint = f" Did you mean '{unprefixed[0]}'?" if unprefixed else suggestion(key, known)
+    if section not in sections:
+        prefixes = ", ".join(f"'{name}.'" for name in sections)
+        return f"Unknown setting '{key}'.{hint} Keys start with one of {prefixes}."
+    names = [name.partition(".")[2] for name in known if name.startswith(f"{section}.")]
+    return (
+        f"Unknown setting '{key}'.{hint} This {section} has: {', '.join(names) or 'no settings'}."
+    )
+
+
+def _flatten(fields: Mapping[str, Any]) -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for name, value in fields.items():
+        if isinstance(value, dict):
+            flat |= {f"{name}.{key}": inner for key, inner in _flatten(value).items()}
+        else:
+            flat[name] = value
+    return flat
