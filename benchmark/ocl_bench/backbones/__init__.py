@@ -1,0 +1,1 @@
+"""One transformer implementation that runs timm's, open_clip's and transformers' weights."""

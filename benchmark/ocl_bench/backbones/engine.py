@@ -1,0 +1,69 @@
+"""How blocks are executed: their precision, their compilation, and the count of their work."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from ocl_bench.backbones.block import Attachment, Block
+
+# A graph for each tower, kind of attachment, last or inner block, and gradient mode. Past its
+# default of 8, torch would run the rest uncompiled.
+_GRAPH_LIMIT = 64
+
+
+@dataclass
+class Engine:
+    """Shared by a backbone's towers and by all its copies."""
+
+    dtype: torch.dtype = torch.float32
+    flops: int = 0
+    _compiled: Callable[..., Tensor] | None = field(default=None, repr=False)
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def compile(self, backend: str | Callable[..., object] = "inductor") -> None:
+        """Compile one block. Blocks of one shape share the graph, so this takes seconds."""
+        import torch._dynamo  # slow to import
+
+        torch._dynamo.config.recompile_limit = _GRAPH_LIMIT
+        self._compiled = torch.compile(Block.forward, backend=backend)
+
+    @property
+    def is_compiled(self) -> bool:
+        """torch's own switches turn a compiled function back into the plain one."""
+        return self._compiled not in (None, Block.forward) and not torch._dynamo.config.disable
+
+    def autocast(self, like: Tensor) -> torch.autocast:
+        """Only matrix products inside towers run in half precision. What they return is fp32."""
+        device_type = "cuda" if like.is_cuda else "cpu"
+        return torch.autocast(device_type, self.dtype, enabled=self.dtype != torch.float32)
+
+    def run(
+        self,
+        block: Block,
+        tokens: Tensor,
+        attached: Attachment,
+        readers: Tensor | None = None,
+        mask: Tensor | None = None,
+        causal: bool = False,
+    ) -> Tensor:
+        forward: Callable[..., Tensor] = Block.forward
+        # torch compiles anew for a size of 1, which is rare enough to run uncompiled.
+        if self._compiled is not None and len(tokens) > 1:
+            forward = self._compiled
+            per_sample = (attached.prompts, attached.prefix_keys, attached.prefix_values)
+            for tensor in (tokens, readers, mask, *per_sample):
+                if tensor is not None and len(tensor) > 1:
+                    torch._dynamo.maybe_mark_dynamic(tensor, 0)
+            if causal or mask is not None:  # text is as long as its longest prompt
+                torch._dynamo.maybe_mark_dynamic(tokens, 1)
+            if mask is not None:
+                torch._dynamo.maybe_mark_dynamic(mask, 3)
+        with self.autocast(tokens):
+            output = forward(block, tokens, attached, readers, mask, causal)
+        self.flops += block.flops(tokens, attached, output)
+        return output

@@ -1,0 +1,155 @@
+"""A vision transformer that takes attachments and reports its inner features."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ocl_bench.backbones.block import NOTHING, Attachment, Attachments, Block
+from ocl_bench.backbones.tower import Tower
+
+
+@dataclass(frozen=True)
+class Encoding:
+    features: Tensor  # [n, feature_dim]
+    # [n, width] for each block: its output's class token, not normalised. Empty from a cache.
+    by_block: tuple[Tensor, ...] = ()
+
+
+class PatchEmbedding(nn.Module):
+    def __init__(
+        self,
+        *,
+        projection: nn.Conv2d,
+        leading: Tensor,
+        positions: Tensor,
+        antialias: bool,
+        norm: nn.Module | None = None,
+    ) -> None:
+        """`leading`, [k, d], are the class and register tokens with their positions added.
+
+        `positions`, [g * g, d], are the patches'. `antialias` is how the weights' own library
+        resamples them to another grid.
+        """
+        super().__init__()
+        self.projection = projection
+        self.leading = nn.Parameter(leading.detach())
+        self.positions = nn.Parameter(positions.detach())
+        self.antialias = antialias
+        self.norm = nn.Identity() if norm is None else norm
+
+    @property
+    def patch_size(self) -> int:
+        return self.projection.kernel_size[0]
+
+    @property
+    def image_size(self) -> int:
+        return math.isqrt(len(self.positions)) * self.patch_size
+
+    def resize(self, image_size: int) -> None:
+        old, new = self.image_size // self.patch_size, image_size // self.patch_size
+        if new != old:
+            grid = self.positions.T.reshape(1, -1, old, old)
+            grid = F.interpolate(grid, (new, new), mode="bicubic", antialias=self.antialias)
+            self.positions = nn.Parameter(grid[0].flatten(1).T.contiguous(), requires_grad=False)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        # A matrix product, because cuDNN runs an fp32 convolution in TF32.
+        count, grid, side = len(inputs), inputs.shape[-1] // self.patch_size, self.patch_size
+        patches = inputs.reshape(count, 3, grid, side, grid, side).permute(0, 2, 4, 1, 3, 5)
+        weight, bias = self.projection.weight.flatten(1), self.projection.bias
+        tokens = F.linear(patches.reshape(count, grid * grid, -1), weight, bias) + self.positions
+        embedded: Tensor = self.norm(torch.cat([self.leading.expand(count, -1, -1), tokens], 1))
+        return embedded
+
+
+class ClassToken(nn.Module):
+    def forward(self, tokens: Tensor) -> Tensor:
+        return tokens[:, 0]
+
+
+class MeanOfPatches(nn.Module):
+    def __init__(self, leading_count: int) -> None:
+        super().__init__()
+        self.leading_count = leading_count
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return tokens[:, self.leading_count :].mean(1)
+
+
+class ImageTower(Tower):
+    def __init__(
+        self,
+        embedding: PatchEmbedding,
+        blocks: Iterable[Block],
+        readout: nn.Sequential,
+        feature_dim: int,
+    ) -> None:
+        """`readout` takes the last block's tokens to features."""
+        super().__init__(blocks)
+        self.embedding, self.readout, self.feature_dim = embedding, readout, feature_dim
+        # Most ViTs read only the class token. For the others, the mean patch stands in for it.
+        self.reads_class_token = any(isinstance(step, ClassToken) for step in readout)
+
+    def forward(self, inputs: Tensor, attachments: Attachments | None = None) -> Encoding:
+        """Encode normalised images, [n, 3, s, s]."""
+        attachments = attachments or {}
+        tokens, by_block = self.embed(inputs), []
+        for number in range(self.depth):
+            last = number == self.depth - 1
+            tokens = self.step(number, tokens, attachments.get(number, NOTHING), final=last)
+            by_block.append(self.summary(tokens))
+        return Encoding(self.readout(tokens), tuple(by_block))
+
+    def embed(self, inputs: Tensor) -> Tensor:
+        with self.engine.autocast(inputs):
+            tokens: Tensor = self.embedding(inputs)
+        patch_count = len(inputs) * len(self.embedding.positions)
+        self.engine.flops += 2 * patch_count * self.embedding.projection.weight.numel()
+        return tokens
+
+    def step(self, number: int, tokens: Tensor, attached: Attachment, *, final: bool) -> Tensor:
+        """Run one block. If it is the pass's `final` one, compute only what will be read."""
+        readers = tokens[:, :1].contiguous() if final and self.reads_class_token else None
+        return self.engine.run(self.blocks[number], tokens, attached, readers)
+
+    def summary(self, tokens: Tensor) -> Tensor:
+        if self.reads_class_token:
+            return tokens[:, 0].clone()  # a view would keep all the tokens alive
+        return tokens[:, len(self.embedding.leading) :].mean(1)
+
+    def check_block(self, block: int) -> None:
+        if not 0 <= block < self.depth:
+            raise IndexError(f"no block {block}: this backbone's are 0 to {self.depth - 1}")
+
+
+class FrozenPass:
+    """One pass without attachments or gradients, run only as far as it is read."""
+
+    def __init__(self, tower: ImageTower, inputs: Tensor) -> None:
+        self._tower, self._inputs = tower, inputs
+        self._tokens: Tensor | None = None  # the input of block `_next`
+        self._next = 0
+        self._read: dict[int | None, Tensor] = {}
+
+    @torch.no_grad()
+    def read(self, block: int | None) -> Tensor:
+        """The class token after `block`, or the final features for None."""
+        if block in self._read:
+            return self._read[block]
+        tower = self._tower
+        target = tower.depth - 1 if block is None else block
+        tower.check_block(target)
+        tokens = tower.embed(self._inputs) if self._tokens is None else self._tokens
+        for number in range(self._next, target):
+            tokens = tower.step(number, tokens, NOTHING, final=False)
+            self._read.setdefault(number, tower.summary(tokens))
+        self._tokens, self._next = tokens, target
+        output = tower.step(target, tokens, NOTHING, final=True)
+        self._read[target] = tower.summary(output)
+        if target == tower.depth - 1:
+            self._read[None] = tower.readout(output)
+        return self._read[block]

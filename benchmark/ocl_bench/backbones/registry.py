@@ -1,0 +1,99 @@
+"""Turn the user's name for a backbone into a recipe for loading it."""
+
+from dataclasses import dataclass, replace
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from ocl_bench.backbones.weights import Weights
+from ocl_bench.errors import UserError, suggestion
+
+if TYPE_CHECKING:
+    from ocl_bench.backbones.backbone import Backbone
+
+
+@dataclass(frozen=True)
+class BackboneSpec:
+    name: str  # for records, so never a path
+    # A module with `load(model, weights)`, imported on demand: each library takes seconds.
+    loader: Literal["from_open_clip", "from_timm", "from_transformers", "pocket_clip"]
+    model: str
+    title: str = ""
+    weights: Weights = "published"
+    note: str = ""  # what a reader of results should know
+
+    @property
+    def has_text(self) -> bool:
+        return self.loader in ("from_open_clip", "pocket_clip")
+
+    def load(self) -> "Backbone":
+        import torch
+
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)  # so that random weights are always the same
+            loader = import_module(f"ocl_bench.backbones.{self.loader}")
+            backbone: Backbone = loader.load(self.model, self.weights)
+        return backbone
+
+
+BACKBONES = {
+    spec.name: spec
+    for spec in (
+        BackboneSpec(
+            "clip_vit_b16", "from_open_clip", "ViT-B-16-quickgelu/openai", "OpenAI's CLIP ViT-B/16"
+        ),
+        BackboneSpec("dinov2_s", "from_transformers", "facebook/dinov2-small", "DINOv2 ViT-S/14"),
+        BackboneSpec(
+            "pocket_clip",
+            "pocket_clip",
+            "facebook/dinov2-small",
+            "DINOv2 ViT-S/14 with a small text tower; not CLIP",
+            note="pocket_clip is a small stand-in, not CLIP. Unlabelled CIFAR-100 and "
+            "Fashion-MNIST images went into it, so its scores on them are not purely zero-shot.",
+        ),
+        BackboneSpec(
+            "vit_b16", "from_timm", "vit_base_patch16_224.orig_in21k", "ViT-B/16, ImageNet-21k"
+        ),
+    )
+}
+
+
+def find_backbone(name: str, weights: str | None = None) -> BackboneSpec:
+    """`weights` is a path, "random", or None for the published ones."""
+    spec = BACKBONES.get(name) or _find_unregistered(name)
+    if weights is None:
+        return spec
+    if weights == "random":
+        return replace(spec, weights="random")
+    path = Path(weights).expanduser()
+    if not path.exists():
+        raise UserError(f"--weights {weights} does not exist.")
+    return replace(spec, weights=path)
+
+
+def _find_unregistered(name: str) -> BackboneSpec:
+    path = Path(name).expanduser()
+    folder = path.parent if path.name == "model.safetensors" else path
+    if (folder / "config.json").is_file():
+        return BackboneSpec(folder.resolve().name, "from_transformers", str(folder), weights=folder)
+    if path.exists() or name.startswith((".", "/", "~")):
+        raise UserError(
+            f"{name} is not a folder in the transformers format, with a config.json. For a file "
+            "of weights, name its architecture too: --backbone vit_b16 --weights FILE."
+        )
+
+    import open_clip
+    import timm
+
+    if name.partition("/")[0] in open_clip.list_models():
+        return BackboneSpec(name, "from_open_clip", name)
+    model = name.removeprefix("timm/")
+    if timm.is_model(model):
+        return BackboneSpec(model, "from_timm", model)
+    if model.count("/") == 1:
+        return BackboneSpec(name, "from_transformers", name)
+    hint = suggestion(name, BACKBONES) or suggestion(name, timm.list_models("*vit*"))
+    raise UserError(
+        f"Unknown backbone '{name}'.{hint} Choose from {', '.join(BACKBONES)}, or give a timm ViT, "
+        "an open_clip ARCHITECTURE/TAG, or a repository or folder in the transformers format."
+    )

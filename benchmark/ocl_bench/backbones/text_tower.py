@@ -1,0 +1,55 @@
+"""CLIP's causal text transformer, run on no more tokens than the prompts have."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+
+import torch
+from torch import Tensor, nn
+
+from ocl_bench.backbones.block import NOTHING, Attachments, Block
+from ocl_bench.backbones.tower import Tower
+from ocl_bench.transfer import upload
+
+
+class TextTower(Tower):
+    def __init__(
+        self,
+        tokenize: Callable[[str], Tensor],
+        token_embedding: nn.Embedding,
+        positions: nn.Parameter,
+        blocks: Iterable[Block],
+        readout: nn.Sequential,
+    ) -> None:
+        """`tokenize` gives [1, context] ids, of which the end token's is the largest."""
+        super().__init__(blocks)
+
+        # Tuples, because many small tensors kept among the activations fragment the heap badly.
+        @cache
+        def token_ids(prompt: str) -> tuple[int, ...]:
+            ids = tokenize(prompt)[0]
+            return tuple(ids[: ids.argmax() + 1].tolist())
+
+        self.token_ids = token_ids
+        self.token_embedding, self.positions, self.readout = token_embedding, positions, readout
+
+    def forward(self, prompts: Sequence[str], attachments: Attachments | None = None) -> Tensor:
+        """Features of the prompts, [n, feature_dim]."""
+        attachments = attachments or {}
+        if any(a.prompts is not None or a.prefix_keys is not None for a in attachments.values()):
+            raise ValueError("the text tower is causal, so it takes no prompts or prefixes")
+        rows, device = [self.token_ids(prompt) for prompt in prompts], self.positions.device
+        length = max(map(len, rows))  # cutting the context is exact, as no token sees a later one
+        ids = upload(torch.tensor([row + (0,) * (length - len(row)) for row in rows]), device)
+        ends = upload(torch.tensor([len(row) - 1 for row in rows]), device)
+
+        tokens = self.token_embedding(ids) + self.positions[:length]
+        *inner, last = self.blocks
+        for number, block in enumerate(inner):
+            tokens = self.engine.run(block, tokens, attachments.get(number, NOTHING), causal=True)
+        readers = tokens.take_along_dim(ends.view(-1, 1, 1), dim=1)
+        visible = torch.arange(length, device=device) <= ends.view(-1, 1, 1, 1)
+        output = self.engine.run(
+            last, tokens, attachments.get(len(inner), NOTHING), readers, visible
+        )
+        features: Tensor = self.readout(output[:, 0])
+        return features
