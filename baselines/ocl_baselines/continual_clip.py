@@ -1,0 +1,37 @@
+"""Continual-CLIP: the frozen model, matching images against the names seen so far.
+
+Departures from the releases: the SIT paper's template, not "a bad photo of a {}.", and spaces for
+underscores in names. Both are settings.
+"""
+
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from ocl_bench import Batch, Context, Images, Method
+from ocl_bench.parts.class_texts import ClassTextConfig
+from ocl_bench.parts.similarity import cosines
+
+
+class ContinualClip(Method):
+    title = "Continual-CLIP"
+    paper = "Thengane et al., CLIP Model is an Efficient Continual Learner, 2022"
+    needs_text = True
+
+    class Config(Method.Config, ClassTextConfig):
+        pass
+
+    config: Config
+
+    def __init__(self, config: Config, context: Context) -> None:
+        super().__init__(config, context)
+        self._texts: dict[tuple[str, ...], Tensor] = {}
+
+    def observe(self, batch: Batch) -> None:
+        self._texts.clear()
+
+    def predict(self, images: Images, classes: Sequence[str]) -> Tensor:
+        backbone, names = self.context.backbone, tuple(classes)
+        if names not in self._texts:  # once for each evaluation
+            self._texts[names] = self.config.encode_classes(backbone, names)
+        return backbone.logit_scale * cosines(images.frozen(), self._texts[names])

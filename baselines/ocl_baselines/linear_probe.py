@@ -1,0 +1,28 @@
+"""A linear head on frozen features, trained online: the floor for every method with a head.
+
+Loss: cross-entropy over the seen classes, with CutMix where the protocol augments.
+
+Departure from the Si-Blurry release: the protocol's number of updates for each batch, where the
+release makes 32 times as many.
+"""
+
+from pydantic import Field
+
+from ocl_bench import Context
+from ocl_bench.backbones.image_tower import Encoding
+from ocl_bench.contract.images import View
+from ocl_bench.parts.classifier import Classifier
+
+
+class LinearProbe(Classifier[Encoding]):
+    title = "Linear probe"
+
+    class Config(Classifier.Config):
+        cutmix: float = Field(0.5, ge=0, le=1)  # the share of updates that use it
+
+    def __init__(self, config: Config, context: Context) -> None:
+        super().__init__(config, context)
+        self.cutmix_probability = config.cutmix
+
+    def encode(self, view: View) -> Encoding:
+        return Encoding(view.frozen())

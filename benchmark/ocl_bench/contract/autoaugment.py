@@ -1,0 +1,119 @@
+"""AutoAugment (Cubuk et al., 2019) with a draw for each image.
+
+torchvision draws once for a whole batch, and a call for each image is slow on a GPU. Here images
+that drew the same colour operation are processed together, and all warps share one call.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ocl_bench.transfer import upload
+
+_LEVELS = 9
+_WARPS = ("ShearX", "ShearY", "TranslateX", "TranslateY", "Rotate")
+_ENHANCEMENTS = ("Brightness", "Color", "Contrast", "Sharpness")
+
+
+class Operation(NamedTuple):
+    name: str
+    strength: float  # from 0 to 1; warps and enhancements may take either sign
+
+
+class AutoAugment:
+    def __init__(self, policy: str) -> None:
+        from torchvision import transforms  # slow to import, and most tracks never need it
+
+        self.policies = transforms.AutoAugment(transforms.AutoAugmentPolicy(policy)).policies
+
+    def __call__(self, pixels: Tensor, generator: torch.Generator) -> Tensor:
+        for operations in self.draw(len(pixels), generator):
+            pixels = apply(pixels, operations)
+        return pixels
+
+    def draw(self, count: int, generator: torch.Generator) -> list[list[Operation | None]]:
+        """For each of a policy's two stages, each image's operation."""
+        chosen = torch.randint(len(self.policies), (count,), generator=generator).tolist()
+        draws = torch.rand(2, count, 2, generator=generator).tolist()
+        return [
+            [
+                _operation(*self.policies[c][stage], *draw)
+                for c, draw in zip(chosen, row, strict=True)
+            ]
+            for stage, row in enumerate(draws)
+        ]
+
+
+def apply(pixels: Tensor, operations: Sequence[Operation | None]) -> Tensor:
+    """Apply one operation, or none, to each uint8 image."""
+    warps: dict[int, Operation] = {}
+    colours: dict[Operation, list[int]] = defaultdict(list)
+    for row, operation in enumerate(operations):
+        if operation and operation.name in _WARPS:
+            warps[row] = operation
+        elif operation:
+            colours[operation].append(row)
+    result = pixels.clone()
+    if warps:
+        index = upload(torch.tensor(list(warps)), pixels.device)
+        result[index] = _warp(pixels[index], list(warps.values()))
+    for operation, rows in colours.items():
+        index = upload(torch.tensor(rows), pixels.device)
+        result[index] = _recolour(pixels[index], operation)
+    return result
+
+
+def _operation(
+    name: str, probability: float, level: int | None, chance: float, coin: float
+) -> Operation | None:
+    if chance >= probability:
+        return None
+    sign = -1 if name in _WARPS + _ENHANCEMENTS and coin < 0.5 else 1
+    return Operation(name, sign * (level or 0) / _LEVELS)
+
+
+def _recolour(pixels: Tensor, operation: Operation) -> Tensor:
+    from torchvision.transforms.v2 import functional as colour
+
+    factor = 1 + 0.9 * operation.strength
+    function, *arguments = {
+        "Brightness": (colour.adjust_brightness, factor),
+        "Color": (colour.adjust_saturation, factor),
+        "Contrast": (colour.adjust_contrast, factor),
+        "Sharpness": (colour.adjust_sharpness, factor),
+        "Posterize": (colour.posterize, 8 - round(4 * operation.strength)),
+        "Solarize": (colour.solarize, 255 * (1 - operation.strength)),
+        "AutoContrast": (colour.autocontrast,),
+        "Equalize": (colour.equalize,),
+        "Invert": (colour.invert,),
+    }[operation.name]
+    result: Tensor = function(pixels, *arguments)
+    return result
+
+
+def _warp(pixels: Tensor, operations: Sequence[Operation]) -> Tensor:
+    height, width = pixels.shape[-2:]
+    matrices = torch.tensor([_source_of_pixel(each, height, width) for each in operations])
+    grid = F.affine_grid(upload(matrices, pixels.device), list(pixels.shape), align_corners=False)
+    return F.grid_sample(pixels.float(), grid, "nearest", align_corners=False).to(torch.uint8)
+
+
+def _source_of_pixel(operation: Operation, height: int, width: int) -> list[list[float]]:
+    """The affine map from an output pixel to its source, both in coordinates from -1 to 1."""
+    shear, shift = 0.3 * operation.strength, 150 / 331 * operation.strength
+    angle = math.radians(30 * operation.strength)
+    cos, sin, aspect = math.cos(angle), math.sin(angle), height / width
+    matrices: dict[str, list[list[float]]] = {
+        # Shears pivot on the top left corner.
+        "ShearX": [[1, shear * aspect, shear * aspect], [0, 1, 0]],
+        "ShearY": [[1, 0, 0], [shear / aspect, 1, shear / aspect]],
+        "TranslateX": [[1, 0, -2 * int(shift * width) / width], [0, 1, 0]],
+        "TranslateY": [[1, 0, 0], [0, 1, -2 * int(shift * height) / height]],
+        "Rotate": [[cos, -sin * aspect, 0], [sin / aspect, cos, 0]],
+    }
+    return matrices[operation.name]

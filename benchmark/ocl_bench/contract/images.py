@@ -1,0 +1,85 @@
+"""Images as a method sees them."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+
+class View(Protocol):
+    """Images ready to encode, augmented or not."""
+
+    def __len__(self) -> int: ...
+
+    def inputs(self) -> Tensor:
+        """What the backbone takes: resized and normalised, fp32 [n, 3, s, s]."""
+
+    def frozen(self, block: int | None = None) -> Tensor:
+        """The unadapted backbone's features, [n, d], or its class token after `block` (from 0)."""
+
+
+class ImageSource(Protocol):
+    """The harness's side of `Images`. `rows` are on the host; results are on the device."""
+
+    device: torch.device
+    bytes_per_image: int
+
+    def pixels(self, rows: Tensor) -> Tensor: ...
+
+    def inputs(self, rows: Tensor) -> Tensor: ...
+
+    def frozen(self, rows: Tensor, block: int | None) -> Tensor: ...
+
+
+class Images:
+    """Unaugmented images. Only the harness creates them.
+
+    They are references, so indexing, joining and keeping them is cheap, and their frozen features
+    stay cached. Every tensor that they return is the caller's own copy.
+    """
+
+    def __init__(self, source: ImageSource, rows: Tensor) -> None:
+        self._source, self._rows = source, rows
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, index: int | slice | Sequence[int] | Tensor) -> "Images":
+        if not isinstance(index, slice):
+            return Images(self._source, self._rows[_host_index(index)].reshape(-1))
+        return Images(self._source, self._rows[index])
+
+    @staticmethod
+    def cat(parts: Sequence["Images"]) -> "Images":
+        source = parts[0]._source
+        if any(part._source is not source for part in parts):
+            raise ValueError("training images and test images cannot be joined")
+        return Images(source, torch.cat([part._rows for part in parts]))
+
+    @property
+    def device(self) -> torch.device:
+        return self._source.device
+
+    @property
+    def nbytes(self) -> int:
+        """What storing these images' pixels would take."""
+        return len(self) * self._source.bytes_per_image
+
+    @property
+    def pixels(self) -> Tensor:
+        """uint8 [n, 3, h, w] on the run's device, at native size for small images."""
+        return self._source.pixels(self._rows)
+
+    def inputs(self) -> Tensor:
+        """What the backbone takes: resized and normalised, fp32 [n, 3, s, s]."""
+        return self._source.inputs(self._rows)
+
+    def frozen(self, block: int | None = None) -> Tensor:
+        """The unadapted backbone's features, [n, d], or its class token after `block` (from 0)."""
+        return self._source.frozen(self._rows, block)
+
+
+def _host_index(index: int | Sequence[int] | Tensor) -> Tensor:
+    tensor = torch.as_tensor(index).cpu()
+    return tensor if tensor.numel() else tensor.long()  # torch takes an empty list for floats

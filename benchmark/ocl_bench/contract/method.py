@@ -1,0 +1,42 @@
+"""The class that every method derives from."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import ClassVar
+
+from torch import Tensor, nn
+
+from ocl_bench.contract.batch import Batch
+from ocl_bench.contract.context import Context
+from ocl_bench.contract.images import Images
+from ocl_bench.settings import Settings
+
+
+class Method(nn.Module, ABC):
+    """An online learner. It sees each batch once, and may be asked to predict at any time.
+
+    The harness moves it to the run's device after construction.
+    """
+
+    class Config(Settings):
+        """The settings that `--set method.KEY=VALUE` reaches. Frozen; unknown keys are refused."""
+
+    title: ClassVar[str] = ""
+    paper: ClassVar[str] = ""
+    version: ClassVar[int] = 1  # raise it with any change that can move a score
+    needs_text: ClassVar[bool] = False  # the backbone must have a text tower
+
+    def __init__(self, config: Config, context: Context) -> None:
+        super().__init__()
+        self.config, self.context = config, context
+
+    @abstractmethod
+    def observe(self, batch: Batch) -> None:
+        """Learn from the stream's next batch."""
+
+    @abstractmethod
+    def predict(self, images: Images, classes: Sequence[str]) -> Tensor:
+        """Scores [n, len(classes)]; the highest wins. Called in eval mode, without gradients.
+
+        It must not change what the method learns, and no row may depend on the other images.
+        """

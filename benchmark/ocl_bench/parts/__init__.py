@@ -1,0 +1,1 @@
+"""The pieces that the built-in methods are made of. Internal to ocl-bench."""

@@ -1,0 +1,33 @@
+"""Class names as sentences for a text tower."""
+
+from collections.abc import Sequence
+
+from pydantic import field_validator
+from torch import Tensor
+
+from ocl_bench.backbones.backbone import Backbone
+from ocl_bench.backbones.block import Attachments
+from ocl_bench.settings import Settings
+
+
+class ClassTextConfig(Settings):
+    template: str = "a photo of a {}."
+    keep_underscores: bool = False
+
+    @field_validator("template")
+    @classmethod
+    def _has_a_place_for_the_name(cls, template: str) -> str:
+        if "{}" not in template:
+            raise ValueError("it needs {} where the class name goes")
+        return template
+
+    def encode_classes(
+        self, backbone: Backbone, classes: Sequence[str], attachments: Attachments | None = None
+    ) -> Tensor:
+        """Text features, [len(classes), d]."""
+        assert backbone.text is not None, "the method must declare `needs_text`"
+        names = classes if self.keep_underscores else [name.replace("_", " ") for name in classes]
+        features: Tensor = backbone.text(
+            [self.template.replace("{}", n) for n in names], attachments
+        )
+        return features

@@ -1,0 +1,63 @@
+"""LoRA (Hu et al., 2022) on the attention of every block of a tower."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from ocl_bench.backbones.block import Attachment, Attachments, LowRank
+from ocl_bench.backbones.tower import Tower
+
+Start = Literal["identity", "xavier"]
+
+
+class Lora(nn.Module):
+    """W' = W + (alpha / rank) B A, for the fused query-key-value matrix and the output matrix.
+
+    Query, key and value share one A, as in the SIT release. That release also starts their B at
+    random (`start="xavier"`), so its first model is not quite the pretrained one.
+    """
+
+    def __init__(
+        self, tower: Tower, rank: int, alpha: float, start: Start, generator: torch.Generator
+    ) -> None:
+        super().__init__()
+        depth, width = tower.depth, tower.width
+        self.scale = alpha / rank
+
+        def uniform(rows: int, columns: int, bound: float) -> nn.Parameter:
+            values = torch.empty(depth, rows, columns)
+            return nn.Parameter(values.uniform_(-bound, bound, generator=generator))
+
+        def xavier(rows: int, columns: int) -> nn.Parameter:
+            return uniform(rows, columns, (6 / (rows + columns)) ** 0.5)
+
+        self.qkv_down = xavier(rank, width)
+        self.out_down = uniform(rank, width, width**-0.5)
+        self.out_up = nn.Parameter(torch.zeros(depth, width, rank))
+        self.qkv_up = nn.Parameter(torch.zeros(depth, 3 * width, rank))
+        if start == "xavier":
+            self.qkv_up = xavier(3 * width, rank)
+
+    def side_paths(self) -> Attachments:
+        """For training: no gradient the size of a weight matrix is ever formed."""
+        return {number: Attachment(qkv=q, out=o) for number, (q, o) in enumerate(self._updates())}
+
+    @torch.no_grad()
+    def merged(self, tower: Tower) -> Attachments:
+        """For evaluation: the same function at the frozen tower's cost."""
+
+        def merge(weight: Tensor, update: LowRank) -> Tensor:
+            return torch.addmm(weight, update.up, update.down)
+
+        return {
+            number: Attachment(qkv=merge(block.qkv_weight, q), out=merge(block.out.weight, o))
+            for number, (block, (q, o)) in enumerate(
+                zip(tower.blocks, self._updates(), strict=True)
+            )
+        }
+
+    def _updates(self) -> list[tuple[LowRank, LowRank]]:
+        qkv = map(LowRank, self.qkv_down.unbind(), (self.scale * self.qkv_up).unbind())
+        out = map(LowRank, self.out_down.unbind(), (self.scale * self.out_up).unbind())
+        return list(zip(qkv, out, strict=True))

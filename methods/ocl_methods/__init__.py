@@ -1,0 +1,1 @@
+"""TopFlow, SIT-CLIP and newer proposals."""
