@@ -1,0 +1,66 @@
+"""Pool the seeds of each row."""
+
+import pandas as pd
+
+METRICS = {"a_auc": "A_auc", "a_last": "A_last", "a_avg": "A_avg", "forgetting": "Forgetting"}
+BOARD_FIELDS = ["track", "dataset", "scenario", "board_settings", "dataset_fingerprint"]
+# Runs of one method share a row only if they agree in all of these. The words label a difference.
+ROW_IDENTITY = {
+    "method_version": "version",
+    "method_source": "source",
+    "method_config": "config",
+    "weights": "weights",
+    "precision": "precision",
+}
+ROW_KEY = ["board", "method", *ROW_IDENTITY]
+
+
+def pool_seeds(runs: pd.DataFrame) -> pd.DataFrame:
+    """A line for each row of each board, best A_auc first. Deviations use ddof = 1."""
+    runs = runs.astype(dict.fromkeys(METRICS, float)).sort_values("seed")
+    rows = runs.groupby(ROW_KEY, as_index=False).agg(
+        **{name: (name, "first") for name in ("settings", "backbone", *BOARD_FIELDS)},
+        n=("seed", "size"),
+        seeds=("seed", list),
+        **{f"{metric}_{stat}": (metric, stat) for metric in METRICS for stat in ("mean", "std")},
+    )
+    rows["label"] = _labels(rows)
+    # One board may be known under several names. Its rows must still stand together.
+    rows[BOARD_FIELDS] = rows.groupby("board")[BOARD_FIELDS].transform("first")
+    order = [*BOARD_FIELDS, "board", "a_auc_mean", "label"]
+    return rows.sort_values(
+        order, ascending=[key != "a_auc_mean" for key in order], ignore_index=True
+    )
+
+
+def pool_curves(runs: pd.DataFrame) -> pd.DataFrame:
+    """Mean and deviation of each row's accuracy at each period, and at the stream's end.
+
+    Seeds cut batches differently, so their points lie a few samples apart. Each is placed at the
+    multiple of the period that triggered it.
+    """
+    points = []
+    for run in runs.to_dict("records"):
+        key, period = {field: run[field] for field in ROW_KEY}, run["eval_period"]
+        curve = [((seen - 1) // period * period, value) for seen, value in run["curve"]]
+        for samples, accuracy in [*curve, (run["samples"], run["a_last"])]:
+            points.append(key | {"samples": samples, "accuracy": accuracy})
+    grouped = pd.DataFrame(points).groupby([*ROW_KEY, "samples"], as_index=False)
+    return grouped.agg(mean=("accuracy", "mean"), std=("accuracy", "std"))
+
+
+def _labels(rows: pd.DataFrame) -> "pd.Series[str]":
+    """The method, its changed settings, and whatever else tells it from a namesake."""
+    labels = {}
+    for _, namesakes in rows.groupby(["board", "method", "settings", "backbone"]):
+        differing = [field for field in ROW_IDENTITY if namesakes[field].nunique() > 1]
+        if len(differing) > 1 and "method_config" in differing:  # it is long, so a last resort
+            others = [field for field in differing if field != "method_config"]
+            differing = differing if namesakes.duplicated(others).any() else others
+        for index, row in namesakes.iterrows():
+            details = [row["settings"]] if row["settings"] else []
+            for field in differing:
+                value = row[field] if field == "method_config" else str(row[field])[:8]
+                details.append(f"{ROW_IDENTITY[field]} {value}")
+            labels[index] = row["method"] + (f" ({', '.join(details)})" if details else "")
+    return pd.Series(labels)
