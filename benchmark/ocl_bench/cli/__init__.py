@@ -1,0 +1,43 @@
+"""The `ocl-bench` command. Commands import what they need when they run, so `--help` is instant."""
+
+import errno
+
+import click
+
+from ocl_bench.cli import data, listing, results, run, stream
+from ocl_bench.errors import UserError
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except UserError as error:
+            raise click.ClickException(str(error)) from error
+        except OSError as error:
+            if error.errno == errno.EPIPE:  # as in `| head`; click ends quietly
+                raise
+            raise click.ClickException(str(error)) from error
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="ocl-bench")
+def main() -> None:
+    """A benchmark and leaderboard for online continual learning.
+
+    \b
+    Start with:
+      ocl-bench run --method sit_clip --scenario mid_blurry
+      ocl-bench report
+    """
+
+
+for _command in (
+    run.run,
+    results.report,
+    results.leaderboard,
+    listing.list_,
+    data.data,
+    stream.stream,
+):
+    main.add_command(_command)

@@ -1,0 +1,68 @@
+"""`ocl-bench report` and `ocl-bench leaderboard`"""
+
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from ocl_bench.errors import UserError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_folders = click.argument("folders", metavar="[DIR]...", nargs=-1, type=click.Path(path_type=Path))
+
+
+@click.command()
+@_folders
+@click.option(
+    "--format",
+    "style",
+    type=click.Choice(["table", "markdown", "latex", "csv", "json"], case_sensitive=False),
+    default="table",
+    show_default=True,
+)
+@click.option("--runs", "each_run", is_flag=True, help="One line for each run, not for each row.")
+def report(folders: tuple[Path, ...], style: str, each_run: bool) -> None:
+    """Print mean ± std over seeds for the records in DIR (default: results)."""
+    from ocl_leaderboard.report import render
+
+    click.echo(render(_load(folders), style, each_run=each_run), nl=False)
+
+
+@click.command()
+@_folders
+@click.option(
+    "--out",
+    type=click.Path(file_okay=False, writable=True, path_type=Path),
+    default="leaderboard/site",
+    show_default=True,
+)
+@click.option("--serve", is_flag=True, help="Then serve the site to this machine until Ctrl-C.")
+def leaderboard(folders: tuple[Path, ...], out: Path, serve: bool) -> None:
+    """Write a static site for the records in DIR (default: results)."""
+    from ocl_bench.messages import say
+    from ocl_leaderboard.site import write_site
+
+    say(f"Wrote {write_site(_load(folders), out)}")
+    if serve:
+        from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+        handler = partial(SimpleHTTPRequestHandler, directory=str(out))
+        with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+            say(f"Serving at http://127.0.0.1:{server.server_port}/ (Ctrl-C stops)")
+            server.serve_forever()
+
+
+def _load(folders: tuple[Path, ...]) -> "pd.DataFrame":
+    from ocl_bench.records.folder import load_records
+    from ocl_bench.records.frame import runs_frame
+
+    folders = folders or (Path("results"),)
+    if records := load_records(folders):
+        return runs_frame(records)
+    raise UserError(
+        f"There are no records in {', '.join(map(str, folders))}. Make one with "
+        "`ocl-bench run --method sit_clip --scenario mid_blurry`."
+    )

@@ -1,0 +1,97 @@
+"""`ocl-bench run`"""
+
+import shlex
+from pathlib import Path
+
+import click
+
+from ocl_bench.cli import options
+
+
+@click.command()
+@click.option("--method", required=True, help="See `ocl-bench list methods`.")
+@options.scenario
+@click.option("--track", help="paper, lite or demo.  [default: paper on a GPU, else demo]")
+@click.option("--dataset", help="A registered name or a path.  [default: the track's]")
+@click.option("--backbone", help="See `ocl-bench list backbones`.  [default: the track's]")
+@click.option("--weights", metavar="PATH", help="Local weights for the backbone, or 'random'.")
+@click.option(
+    "--seed",
+    "seeds",
+    type=options.SEED,
+    metavar="N",
+    multiple=True,
+    default=[1],
+    help="Repeat the flag for more runs.  [default: 1]",
+)
+@options.assignments
+@click.option("--device", help="cpu, cuda or cuda:N.  [default: cuda if there is a GPU]")
+@click.option(
+    "--out",
+    type=click.Path(file_okay=False, writable=True, path_type=Path),
+    default="results",
+    show_default=True,
+    help="The folder for records and manifests.",
+)
+def run(
+    method: str,
+    scenario: str,
+    track: str | None,
+    dataset: str | None,
+    backbone: str | None,
+    weights: str | None,
+    seeds: tuple[int, ...],
+    assignments: tuple[str, ...],
+    device: str | None,
+    out: Path,
+) -> None:
+    """Take a method through a stream, and write a record for each seed."""
+    from ocl_bench.messages import say
+    from ocl_bench.records.metrics import compute_metrics
+    from ocl_bench.runner.request import resolve
+
+    request = resolve(
+        method,
+        scenario,
+        track=track,
+        dataset=dataset,
+        backbone=backbone,
+        weights=weights,
+        assignments=assignments,
+        device=device,
+    )
+    reason = "on a GPU" if request.device.type == "cuda" else "without a GPU"
+    chosen = "" if track else f" (the default {reason}; see --track)"
+    say(f"Track {request.track.name}{chosen}. {request.track.description}")
+
+    from ocl_bench.runner.experiment import Experiment
+
+    experiment = Experiment(request)
+    say(
+        f"{method} on {experiment.plan.dataset.name}, {scenario}, with {request.backbone.name} "
+        f"on {request.device} in {request.precision}."
+    )
+    for seed in dict.fromkeys(seeds):
+        metrics = compute_metrics(experiment.run(seed, out).outcome.evaluations)
+        forgetting = "-" if metrics.forgetting is None else f"{metrics.forgetting:.2f}"
+        click.echo(
+            f"{method}  seed {seed}  A_auc {metrics.a_auc:.2f}  A_last {metrics.a_last:.2f}  "
+            f"A_avg {metrics.a_avg:.2f}  forgetting {forgetting}"
+        )
+
+    flags = [
+        ("method", method),
+        ("scenario", scenario),
+        ("track", request.track.name),
+        ("dataset", request.dataset),
+        ("backbone", backbone or request.backbone.name),
+        ("weights", weights),
+        *(("seed", seed) for seed in seeds),
+        *(("set", assignment) for assignment in assignments),
+        ("device", request.device),
+        ("out", out),
+    ]
+    words = [
+        word for flag, value in flags if value is not None for word in (f"--{flag}", str(value))
+    ]
+    say(f"To repeat: ocl-bench run {shlex.join(words)}")

@@ -1,0 +1,47 @@
+"""The papers' metrics, in percent, from per-class counts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from ocl_bench.records.record import Counts, Evaluation
+
+
+@dataclass(frozen=True)
+class Metrics:
+    a_auc: float
+    a_last: float
+    a_avg: float
+    forgetting: float | None
+    curve: list[tuple[int, float]]  # (samples seen, accuracy) at the periodic evaluations
+
+
+def accuracy(counts: Counts) -> float:
+    """Top-1 over images, not averaged over classes."""
+    return 100 * sum(counts.correct) / sum(counts.total)
+
+
+def compute_metrics(evaluations: Sequence[Evaluation]) -> Metrics:
+    # Early on, the seen classes may all lack test images. Such a point has no accuracy.
+    scored = [evaluation for evaluation in evaluations if sum(evaluation.total)]
+    curve = [(point.samples_seen, accuracy(point)) for point in scored if point.periodic]
+    task_ends = [evaluation for evaluation in scored if evaluation.task_end]
+    a_last = accuracy(task_ends[-1])
+    return Metrics(
+        a_auc=fmean(value for _, value in curve) if curve else a_last,
+        a_last=a_last,
+        a_avg=fmean(map(accuracy, task_ends)),
+        forgetting=_forgetting(task_ends),
+        curve=curve,
+    )
+
+
+def _forgetting(task_ends: Sequence[Evaluation]) -> float | None:
+    """A class's best earlier accuracy minus its last, averaged over those that were ever right."""
+    *earlier, last = task_ends
+    drops = []
+    for label, total in enumerate(last.total):  # a class's total is the same at every evaluation
+        best = max((end.correct[label] for end in earlier if label < len(end.correct)), default=0)
+        if best:
+            drops.append(100 * (best - last.correct[label]) / total)
+    return fmean(drops) if drops else None

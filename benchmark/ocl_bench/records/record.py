@@ -1,0 +1,129 @@
+"""The record format. It holds counts, never a path, a host name or a user name."""
+
+from typing import Any, Literal, Self
+
+from pydantic import Field, NonNegativeInt, model_validator
+
+from ocl_bench.files import hash_of
+from ocl_bench.protocol import Protocol
+from ocl_bench.settings import Settings
+from ocl_scenarios.manifest import ManifestHeader
+
+FORMAT_VERSION = 1
+
+
+class MethodInfo(Settings):
+    name: str
+    title: str
+    paper: str
+    version: int
+    source_hash: str | None  # of a plugin's code; None for built-in methods
+    config: dict[str, Any]
+
+
+class BackboneInfo(Settings):
+    name: str
+    weights: Literal["published", "local", "random"]
+    fingerprint: str
+    note: str
+
+
+class DatasetInfo(Settings):
+    name: str
+    notes: tuple[str, ...]
+
+
+class TrackInfo(Settings):
+    name: str
+    description: str
+    seeds: tuple[int, ...]
+
+
+class RunInfo(Settings):
+    """Everything that is known of a run before it starts."""
+
+    method: MethodInfo
+    backbone: BackboneInfo
+    dataset: DatasetInfo
+    stream: ManifestHeader
+    track: TrackInfo
+    protocol: Protocol
+    changes: dict[str, Any]  # the settings that differ from the track's, by their `--set` keys
+
+    @property
+    def id(self) -> str:
+        """A hash of all that can move a score, and of no mere label."""
+        method = self.method.model_dump(mode="json", exclude={"title", "paper"})
+        stream = self.stream.model_dump(mode="json", exclude={"format_version"})
+        protocol = self.protocol.model_dump(mode="json")
+        return hash_of([method, self.backbone.fingerprint, stream, protocol])[:16]
+
+    @property
+    def board(self) -> str:
+        """Equal for runs that may be compared."""
+        fields = {"scenario", "scenario_version", "parameters", "dataset_fingerprint"}
+        stream = self.stream.model_dump(mode="json", include=fields)
+        return hash_of([stream, self.protocol.model_dump(mode="json", exclude={"precision"})])[:16]
+
+
+class Counts(Settings):
+    """Test images classified correctly, and tested, in each of some groups."""
+
+    correct: tuple[NonNegativeInt, ...]
+    total: tuple[NonNegativeInt, ...]
+
+    @model_validator(mode="after")
+    def _possible(self) -> Self:
+        if any(correct > total for correct, total in zip(self.correct, self.total, strict=True)):
+            raise ValueError("more images are correct than were tested")
+        return self
+
+
+class Evaluation(Counts):
+    """Counts for each class seen so far, in order of first appearance."""
+
+    samples_seen: int
+    periodic: bool
+    task_end: bool
+
+
+class Cost(Settings):
+    train_seconds: float
+    eval_seconds: float
+    backbone_flops: int
+    peak_memory_bytes: int | None
+    trainable_parameters: int
+    total_parameters: int
+    stored_bytes: int
+
+
+class Outcome(Settings):
+    classes: tuple[str, ...]  # in order of first appearance
+    evaluations: tuple[Evaluation, ...] = Field(min_length=1)
+    # Both from the last evaluation. Confusions are (true class, predicted class, count).
+    confusions: tuple[tuple[int, int, int], ...]
+    domains: tuple[str, ...]
+    by_domain: Counts
+    cost: Cost
+
+    @model_validator(mode="after")
+    def _finished(self) -> Self:
+        last = self.evaluations[-1]
+        if not (last.task_end and len(last.total) == len(self.classes) and any(last.total)):
+            raise ValueError("the last evaluation is not that of the stream's end")
+        return self
+
+
+class Record(Settings):
+    format_version: int
+    id: str
+    run: RunInfo
+    outcome: Outcome
+    device: str
+    versions: dict[str, str]
+
+    @model_validator(mode="after")
+    def _unedited(self) -> Self:
+        if self.id != self.run.id:
+            raise ValueError("its id does not match its settings")
+        return self

@@ -1,0 +1,1 @@
+"""Take a method through a manifest, evaluate it along the way, and leave a record."""

@@ -1,0 +1,82 @@
+"""The device: choosing it, what it can do, and measuring it."""
+
+import platform
+import re
+import sys
+from importlib.util import find_spec
+
+import torch
+
+from ocl_bench.errors import UserError
+
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+def choose_device(name: str | None) -> torch.device:
+    gpu_count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    name = (name or ("cuda" if gpu_count else "cpu")).lower()
+    if name == "cpu":
+        return torch.device("cpu")
+    if not (match := re.fullmatch(r"cuda(?::(\d+))?", name)):
+        raise UserError(f"Unknown device '{name}'. Use cpu, cuda or cuda:N.")
+    if not gpu_count:
+        cause = "finds none" if torch.version.cuda else "is a build without CUDA"
+        raise UserError(
+            f"--device {name} needs a GPU, and torch {torch.__version__} {cause}. Use --device cpu."
+        )
+    index = int(match[1] or 0)
+    if index >= gpu_count:
+        raise UserError(f"There is no GPU {name}. The last one is cuda:{gpu_count - 1}.")
+    return torch.device("cuda", index)
+
+
+def choose_precision(requested: str, device: torch.device) -> str:
+    if device.type == "cpu":
+        if requested == "fp16":
+            raise UserError("protocol.precision=fp16 needs a GPU. Use fp32 or bf16.")
+        return "fp32" if requested == "auto" else requested
+    has_bf16 = torch.cuda.get_device_capability(device) >= (8, 0)
+    if requested == "bf16" and not has_bf16:
+        raise UserError(f"The {describe(device)} has no bf16. Use protocol.precision=fp16 or fp32.")
+    return ("bf16" if has_bf16 else "fp16") if requested == "auto" else requested
+
+
+def can_compile(device: torch.device) -> bool:
+    """On a CPU the matrix products dominate, and compiling would only add a wait."""
+    if device.type != "cuda":
+        return False
+    return torch.cuda.get_device_capability(device) >= (8, 0) and find_spec("triton") is not None
+
+
+def inference_batch_size(device: torch.device) -> int:
+    return 256 if device.type == "cuda" else 32  # a CPU is fastest while a batch fits its cache
+
+
+def describe(device: torch.device) -> str:
+    """Enough to tell apart devices that round differently."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    capability = torch.backends.cpu.get_cpu_capability()
+    return f"{platform.machine()} CPU, {capability}, {torch.get_num_threads()} threads"
+
+
+def synchronize(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+
+
+def reset_peak_memory(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(device)
+
+
+def peak_memory_bytes(device: torch.device) -> int | None:
+    """On a GPU, the run's peak of tensors. On a CPU, the process's peak so far."""
+    if device.type == "cuda":
+        return torch.cuda.max_memory_allocated(device)
+    if sys.platform == "win32":
+        return None
+    import resource
+
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit

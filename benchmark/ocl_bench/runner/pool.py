@@ -1,0 +1,136 @@
+"""One split's images on the run's device, with their frozen features cached."""
+
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from ocl_bench.backbones.image_tower import ImageTower
+from ocl_bench.backbones.preprocessing import Preprocessing
+from ocl_bench.contract import Images
+from ocl_bench.datasets.source import Split
+from ocl_bench.datasets.store import Dataset
+from ocl_bench.files import atomic_path, hash_of, home
+from ocl_bench.runner import hardware
+from ocl_bench.transfer import upload
+from ocl_scenarios.labels import Ints
+
+_CACHE_VERSION = 1  # raise it with any change to how frozen features are computed
+_SHARE_OF_FREE_GPU_MEMORY = 0.2
+
+
+class PixelPool:
+    """Row r is the split's sample `samples[r]`."""
+
+    def __init__(self, dataset: Dataset, split: Split, samples: Ints, device: torch.device) -> None:
+        self._dataset, self._split, self._samples, self.device = dataset, split, samples, device
+        header = dataset.header
+        self.bytes_per_image = 3 * header.height * header.width
+        self.identity = [header.fingerprint, header.format_version, split, samples.tolist()]
+        self._resident: Tensor | None = None
+        if device.type == "cuda":
+            free, _ = torch.cuda.mem_get_info(device)
+            if len(self) * self.bytes_per_image < _SHARE_OF_FREE_GPU_MEMORY * free:
+                self.keep_on_device()
+
+    def __len__(self) -> int:
+        return len(self._samples)
+
+    def keep_on_device(self) -> None:
+        shape = (len(self), 3, self._dataset.header.height, self._dataset.header.width)
+        resident = torch.empty(shape, dtype=torch.uint8, device=self.device)
+        for part, rows in zip(
+            resident.split(1024), torch.arange(len(self)).split(1024), strict=True
+        ):
+            part.copy_(self._read(rows))
+        self._resident = resident
+
+    def __getitem__(self, rows: Tensor) -> Tensor:
+        if self._resident is not None:
+            return self._resident[upload(rows, self.device)]
+        # Steps do not wait for the GPU, so the next batch is read while it works on this one.
+        return upload(self._read(rows), self.device)
+
+    def _read(self, rows: Tensor) -> Tensor:
+        return torch.from_numpy(self._dataset.pixels(self._split, self._samples[rows.numpy()]))
+
+
+class ImagePool:
+    """The source behind one run's `Images` of one split.
+
+    Frozen features are computed in fixed chunks of rows, whichever rows were asked for. So their
+    rounding never depends on which run filled the cache, and they can be shared on disk.
+    """
+
+    def __init__(
+        self, pixels: PixelPool, tower: ImageTower, preprocess: Preprocessing, encoder_key: object
+    ) -> None:
+        """`encoder_key` names the weights, the preprocessing and the precision."""
+        self._pixels, self._tower, self._preprocess = pixels, tower, preprocess
+        self.device, self.bytes_per_image = pixels.device, pixels.bytes_per_image
+        self._chunk_size = hardware.inference_batch_size(self.device)
+        rounding = [hardware.describe(self.device), torch.__version__, self._chunk_size]
+        key = hash_of([_CACHE_VERSION, encoder_key, rounding, pixels.identity])
+        self._folder = home() / "cache" / "features" / key[:32]
+        self._tables: dict[int | None, tuple[Tensor, set[int]]] = {}  # with their filled chunks
+        self._flops_by_chunk: dict[int, int] = {}
+
+    @property
+    def flops(self) -> int:
+        """The work behind the features that were read, whichever run did it."""
+        return sum(self._flops_by_chunk.values())
+
+    def images(self, rows: Tensor) -> Images:
+        return Images(self, rows)
+
+    def pixels(self, rows: Tensor) -> Tensor:
+        return self._pixels[rows]
+
+    def inputs(self, rows: Tensor) -> Tensor:
+        return self._preprocess(self._pixels[rows])
+
+    def frozen(self, rows: Tensor, block: int | None) -> Tensor:
+        if block not in self._tables:
+            if block is not None:
+                self._tower.check_block(block)
+            width = self._tower.feature_dim if block is None else self._tower.width
+            self._tables[block] = torch.empty(len(self._pixels), width, device=self.device), set()
+        table, filled = self._tables[block]
+        for chunk in sorted(set((rows // self._chunk_size).tolist()) - filled):
+            table[self._span(chunk)] = self._chunk(
+                chunk, "features" if block is None else str(block)
+            )
+            filled.add(chunk)
+        return table[upload(rows, self.device)]
+
+    def _span(self, chunk: int) -> slice:
+        start = chunk * self._chunk_size
+        return slice(start, min(start + self._chunk_size, len(self._pixels)))
+
+    def _chunk(self, chunk: int, name: str) -> Tensor:
+        path = self._folder / f"{chunk}.safetensors"
+        try:
+            with safe_open(path, "pt") as file:
+                tensors = {key: file.get_tensor(key) for key in (name, "flops")}
+        except (FileNotFoundError, SafetensorError):
+            tensors = self._compute(chunk, path)
+        self._flops_by_chunk[chunk] = int(tensors["flops"])
+        return upload(tensors[name], self.device)
+
+    @torch.no_grad()
+    def _compute(self, chunk: int, path: Path) -> dict[str, Tensor]:
+        """Every block's class token is kept, so that no later method repeats the pass."""
+        span, engine = self._span(chunk), self._tower.engine
+        before = engine.flops
+        # A method may call this inside an autocast of its own, which must not reach the cache.
+        with torch.autocast(self.device.type, enabled=False):
+            encoding = self._tower(self.inputs(torch.arange(span.start, span.stop)))
+        tensors = {str(block): tokens for block, tokens in enumerate(encoding.by_block)}
+        tensors |= {"features": encoding.features, "flops": torch.tensor(engine.flops - before)}
+        engine.flops = before
+        tensors = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
+        with atomic_path(path) as partial:
+            save_file(tensors, partial)
+        return tensors

@@ -1,0 +1,102 @@
+"""What the user asked for, checked in full before any data or weights are touched."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from ocl_bench.backbones.registry import BackboneSpec, find_backbone
+from ocl_bench.errors import UserError, look_up
+from ocl_bench.protocol import Protocol
+from ocl_bench.runner.methods import RegisteredMethod, find_method
+from ocl_bench.runner.streams import default_dataset
+from ocl_bench.settings import configure, differences, parse_assignments
+from ocl_bench.tracks import Track, load_track
+from ocl_scenarios.registry import SCENARIOS
+from ocl_scenarios.scenario import Scenario
+
+if TYPE_CHECKING:
+    import torch
+
+    from ocl_bench.contract import Method
+
+
+@dataclass(frozen=True)
+class Request:
+    method: RegisteredMethod
+    config: "Method.Config"
+    scenario: Scenario
+    track: Track
+    dataset: str  # a name or a path
+    backbone: BackboneSpec
+    device: "torch.device"
+    precision: str
+    protocol_changes: dict[str, Any]
+    changes: dict[str, Any]  # of the method and the scenario, by their `--set` keys
+
+
+def resolve(
+    method: str,
+    scenario: str,
+    *,
+    track: str | None = None,
+    dataset: str | None = None,
+    backbone: str | None = None,
+    weights: str | None = None,
+    assignments: Sequence[str] = (),
+    device: str | None = None,
+) -> Request:
+    # Names first: a slip in one should not wait for torch to load.
+    scenario_class = look_up("scenario", scenario, SCENARIOS)
+    named_track = None if track is None else load_track(track)
+    registered = find_method(method)
+
+    from ocl_bench.runner import hardware
+
+    chosen_device = hardware.choose_device(device)
+    chosen_track = named_track or load_track("paper" if chosen_device.type == "cuda" else "demo")
+    config_class = registered.cls.Config
+    changes = parse_assignments(
+        assignments, {"method": config_class, "scenario": scenario_class, "protocol": Protocol}
+    )
+    defaults = _track_defaults(config_class, chosen_track)
+    config = configure(config_class, "method", defaults, changes["method"])
+    chosen_scenario = configure(scenario_class, "scenario", changes["scenario"])
+    protocol = configure(Protocol, "protocol", chosen_track.protocol, changes["protocol"])
+    # Built without validation, because a plugin's setting may have no default.
+    method_changes = differences(config, config_class.model_construct(**defaults))
+    scenario_changes = differences(chosen_scenario, scenario_class())
+    return Request(
+        method=registered,
+        config=config,
+        scenario=chosen_scenario,
+        track=chosen_track,
+        dataset=default_dataset(chosen_track, chosen_scenario) if dataset is None else dataset,
+        backbone=_choose_backbone(registered, chosen_track, backbone, weights),
+        device=chosen_device,
+        precision=hardware.choose_precision(protocol.precision, chosen_device),
+        protocol_changes=changes["protocol"],
+        changes={f"method.{key}": value for key, value in method_changes.items()}
+        | {f"scenario.{key}": value for key, value in scenario_changes.items()},
+    )
+
+
+def _track_defaults(config_class: "type[Method.Config]", track: Track) -> dict[str, Any]:
+    """A track resizes the buffer of a method that has one by default, and gives none to others."""
+    field = config_class.model_fields.get("buffer_size")
+    if field and field.default and track.buffer_size is not None:
+        return {"buffer_size": track.buffer_size}
+    return {}
+
+
+def _choose_backbone(
+    method: RegisteredMethod, track: Track, name: str | None, weights: str | None
+) -> BackboneSpec:
+    needs_text = method.cls.needs_text
+    default = track.backbone_with_text if needs_text else track.backbone
+    spec = find_backbone(default if name is None else name, weights)
+    if needs_text and not spec.has_text:
+        raise UserError(
+            f"{method.name} needs a text encoder, and backbone '{spec.name}' has none. "
+            f"Try --backbone {default}."
+        )
+    return spec

@@ -1,0 +1,37 @@
+"""Tracks: fixed protocols with their default data and backbones, one TOML file each."""
+
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from ocl_bench.errors import look_up
+from ocl_bench.settings import Settings
+
+Changes = dict[str, Any]
+
+
+class Track(Settings):
+    name: str
+    description: str
+    seeds: tuple[int, ...]  # of a complete row
+    dataset: str
+    dataset_with_domains: str
+    backbone: str
+    backbone_with_text: str
+    buffer_size: int | None = None  # for methods that replay by default; None keeps their own
+    protocol: Changes
+    datasets: dict[str, Changes] = Field(default_factory=dict)  # changes to the protocol
+
+    def protocol_for(self, dataset: str) -> Changes:
+        return self.protocol | self.datasets.get(dataset, {})
+
+
+def track_files() -> dict[str, Path]:
+    return {file.stem: file for file in sorted(Path(__file__).parent.glob("*.toml"))}
+
+
+def load_track(name: str) -> Track:
+    file = look_up("track", name, track_files())
+    return Track(name=name, **tomllib.loads(file.read_text(encoding="utf-8")))
