@@ -1,6 +1,7 @@
 """Errors that the user can put right. The command line prints them without a traceback."""
 
 import difflib
+import textwrap
 from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
@@ -27,7 +28,6 @@ def look_up(kind: str, name: str, choices: Mapping[str, T]) -> T:
     return choices[name]
 
 
-def first_line(error: BaseException) -> str:
+def briefly(error: BaseException) -> str:
     """A library's error, short enough to quote."""
-    lines = str(error).strip().splitlines()
-    return lines[0][:300].rstrip(".: ") if lines else type(error).__name__
+    return textwrap.shorten(str(error), 300, placeholder=" [...]").rstrip(".: ") or repr(error)

@@ -5,27 +5,36 @@ from typing import Any
 
 import timm
 import torch
-from timm.models.vision_transformer import VisionTransformer
-from torch import nn
+from timm.models import load_checkpoint
+from timm.models.vision_transformer import VisionTransformer, checkpoint_filter_fn
+from torch import Tensor, nn
 
 from ocl_bench.backbones.backbone import Backbone, probe_image, require_same_features, unsupported
 from ocl_bench.backbones.block import Block
 from ocl_bench.backbones.image_tower import ClassToken, ImageTower, MeanOfPatches, PatchEmbedding
 from ocl_bench.backbones.weights import Weights, loading
+from ocl_bench.errors import look_up
 
 
 def load(name: str, weights: Weights) -> Backbone:
+    architecture, _, tag = name.partition(".")
     with torch.device("meta"):  # to refuse before any download
-        if type(timm.create_model(name.partition(".")[0])) is not VisionTransformer:
+        if type(timm.create_model(architecture)) is not VisionTransformer:
             raise unsupported(name)
-    overlay = None
-    if isinstance(weights, Path):
-        overlay = {"file": str(weights), "custom_load": weights.suffix == ".npz"}
+    if tag:
+        look_up("backbone", name, dict.fromkeys(timm.list_pretrained(f"{architecture}.*")))
     with loading(name, weights):
-        model = timm.create_model(
-            name, pretrained=weights != "random", pretrained_cfg_overlay=overlay, num_classes=0
-        )
+        # Asked for a model without a head, timm would leave any missing tensor random, in silence.
+        model: Any = timm.create_model(name, pretrained=weights == "published")
+        model.reset_classifier(0)
+        if isinstance(weights, Path):
+            load_checkpoint(model, str(weights), strict=True, filter_fn=_without_head)
     return adopt(name, model)
+
+
+def _without_head(state: dict[str, Tensor], model: Any) -> dict[str, Tensor]:
+    state = checkpoint_filter_fn(state, model)
+    return {key: tensor for key, tensor in state.items() if not key.startswith("head.")}
 
 
 def adopt(name: str, model: Any) -> Backbone:

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
 
-from ocl_bench.errors import UserError, first_line
+from ocl_bench.errors import UserError, briefly
 
 Weights = Path | Literal["published", "random"]
 
@@ -21,10 +21,10 @@ def loading(name: str, weights: Weights) -> Iterator[None]:
     except Exception as error:
         if isinstance(weights, Path):
             raise UserError(
-                f"{weights} does not hold weights for '{name}': {first_line(error)}."
+                f"{weights} does not hold weights for '{name}': {briefly(error)}."
             ) from error
         raise UserError(
-            f"Cannot fetch the weights of '{name}': {first_line(error)}.\n"
+            f"Cannot fetch the weights of '{name}': {briefly(error)}.\n"
             "You can:\n"
             "  - check the connection to huggingface.co (a mirror goes in HF_ENDPOINT);\n"
             "  - download them elsewhere and pass --weights PATH;\n"

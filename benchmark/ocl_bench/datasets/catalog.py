@@ -13,7 +13,7 @@ from ocl_bench.datasets.known import KNOWN_DATASETS, Download
 from ocl_bench.datasets.readers import read_any, unpacked
 from ocl_bench.datasets.source import Source
 from ocl_bench.datasets.store import FORMAT_VERSION, Dataset
-from ocl_bench.errors import UserError, first_line, suggestion
+from ocl_bench.errors import UserError, briefly, suggestion
 from ocl_bench.files import hash_of, home
 from ocl_bench.messages import console, say
 
@@ -71,12 +71,13 @@ def notes_on(dataset: Dataset) -> tuple[str, ...]:
 def _open_path(path: Path) -> Dataset:
     # The store is named after the listing, so that a folder which has changed is imported anew.
     files = list_files(path) if path.is_dir() else [path]
-    listing = [(str(f.resolve()), str(f), f.stat().st_size, f.stat().st_mtime_ns) for f in files]
-    store = home() / "cache" / "imports" / f"{hash_of([FORMAT_VERSION, listing])[:32]}.arrow"
+    listing = [(str(f.relative_to(path)), f.stat().st_size, f.stat().st_mtime_ns) for f in files]
+    key = hash_of([FORMAT_VERSION, str(path.resolve()), listing])
+    store = home() / "cache" / "imports" / f"{key[:32]}.arrow"
     name = path.resolve().name if path.is_dir() else path.name.partition(".")[0]
-    official_name = {"cifar-100-python": "cifar100", "core50_128x128": "core50"}.get(name, name)
-    _import_once(store, lambda: _import(path, store, _reader_of(official_name)))
-    dataset = Dataset(official_name, store)
+    name = "core50" if name == "core50_128x128" else name  # its split needs its own reader
+    _import_once(store, lambda: _import(path, store, _reader_of(name)))
+    dataset = Dataset(name, store)
     # The official data gets its own name, and so its own protocol, under any folder name.
     for known_name, known in KNOWN_DATASETS.items():
         if known.fingerprint == dataset.header.fingerprint:
@@ -102,7 +103,7 @@ def _import_known(name: str, store: Path) -> None:
         except (OSError, ValueError) as error:
             raise UserError(
                 f"The dataset '{name}' has not been added, and downloading {known.origin.url} "
-                f"failed: {first_line(error)}. With a local copy, run {manual_route}."
+                f"failed: {briefly(error)}. With a local copy, run {manual_route}."
             ) from error
         _import(archive, store, known.read)
 

@@ -1,4 +1,4 @@
-"""Read CIFAR-100's official Python archive, or any other layout of the same data."""
+"""Read CIFAR-100's official Python archive."""
 
 import hashlib
 import pickle
@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ocl_bench.datasets.readers import read_any
 from ocl_bench.datasets.source import Sample, Source, Split
 from ocl_bench.errors import UserError
 
@@ -17,10 +16,12 @@ OFFICIAL_MD5 = {
 }
 
 
-def read_cifar100(path: Path) -> Source:
-    folder = next((f for f in (path, path / "cifar-100-python") if (f / "meta").is_file()), None)
-    if folder is None:
-        return read_any(path)
+def find_official_folder(path: Path) -> Path | None:
+    folders = (path, path / "cifar-100-python")
+    return next((f for f in folders if all((f / name).is_file() for name in OFFICIAL_MD5)), None)
+
+
+def read_cifar100(folder: Path) -> Source:
     names = _unpickle(folder / "meta")["fine_label_names"]
     samples = [*_samples(folder, "train", names), *_samples(folder, "test", names)]
     return Source(samples, len(samples))

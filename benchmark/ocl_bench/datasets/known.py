@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from ocl_bench.datasets.cifar100 import read_cifar100
 from ocl_bench.datasets.core50 import read_core50
 from ocl_bench.datasets.readers import read_any
 from ocl_bench.datasets.source import Source
@@ -51,7 +50,6 @@ KNOWN_DATASETS = {
             "https://www.cs.toronto.edu/~kriz/cifar-100-python.tar.gz",
             "md5:eb9058c3a382ffc7106e4002c42a8d85",
         ),
-        read=read_cifar100,
         fingerprint="44efdc493a69c3e46327c4f30530a387886797d7826755bb55ae8dde5023919f",
     ),
     "core50": KnownDataset(

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ocl_bench.datasets.source import SPLIT_NAMES, Sample, Source, Split, assign_splits
-from ocl_bench.errors import UserError, first_line
+from ocl_bench.errors import UserError, briefly
 
 _IMAGE_COLUMNS = ("image", "img")
 _LABEL_COLUMNS = ("fine_label", "label", "labels", "class_name", "class")
@@ -29,7 +29,7 @@ class _Shard:
         try:
             self.schema = pq.read_schema(file)
         except pa.ArrowException as error:
-            raise UserError(f"{file} is not a Parquet file: {first_line(error)}.") from error
+            raise UserError(f"{file} is not a Parquet file: {briefly(error)}.") from error
         self.image_column = self._require(_IMAGE_COLUMNS)
         self.class_names = self._names(self._require(_LABEL_COLUMNS))
         count = len(self.class_names)

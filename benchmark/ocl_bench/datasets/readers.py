@@ -8,16 +8,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from ocl_bench.datasets.cifar100 import find_official_folder, read_cifar100
 from ocl_bench.datasets.folders import list_files, read_folders
 from ocl_bench.datasets.parquet import read_parquet
 from ocl_bench.datasets.source import Source
-from ocl_bench.errors import UserError, first_line
+from ocl_bench.errors import UserError, briefly
 from ocl_bench.files import home
 
 
 def read_any(path: Path) -> Source:
     if path.is_file():
         return read_parquet(path.parent, [path])
+    if official := find_official_folder(path):
+        return read_cifar100(official)
     if shards := [file for file in list_files(path) if _is_parquet(file)]:
         return read_parquet(path, shards)
     return read_folders(path)
@@ -39,7 +42,7 @@ def unpacked(path: Path) -> Iterator[Path]:
         except (shutil.ReadError, tarfile.TarError, zipfile.BadZipFile, EOFError) as error:
             raise UserError(
                 f"{path} is not a folder, a Parquet file, or a whole zip or tar archive: "
-                f"{first_line(error)}."
+                f"{briefly(error)}."
             ) from error
         yield Path(folder)
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from ocl_bench.errors import UserError, first_line
+from ocl_bench.errors import UserError, briefly
 
 Pixels = NDArray[np.uint8]
 Split = Literal["train", "test"]
@@ -65,7 +65,7 @@ def decode(sample: Sample) -> tuple[Pixels, bytes]:
     except UnidentifiedImageError:
         raise UserError(f"{sample.origin} is not an image. Remove or replace it.") from None
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise UserError(f"Cannot read the image {sample.origin}: {first_line(error)}.") from error
+        raise UserError(f"Cannot read the image {sample.origin}: {briefly(error)}.") from error
     if image.format in ("JPEG", "MPO"):
         return pixels, hashlib.sha256(sample.image).digest()
     return pixels, _digest_pixels(pixels)

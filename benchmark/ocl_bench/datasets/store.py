@@ -8,7 +8,7 @@ import pyarrow as pa
 from pydantic import BaseModel, ConfigDict
 
 from ocl_bench.datasets.source import Pixels, Split
-from ocl_bench.errors import UserError, first_line
+from ocl_bench.errors import UserError, briefly
 from ocl_scenarios.labels import Ints, LabelTable
 
 FORMAT_VERSION = 1
@@ -40,7 +40,7 @@ class Dataset:
             self.header = StoreHeader.model_validate(fields)
         except (OSError, KeyError, ValueError) as error:
             raise UserError(
-                f"The store of '{name}' is damaged: {first_line(error)}. "
+                f"The store of '{name}' is damaged: {briefly(error)}. "
                 f"Delete {path} and import the data again."
             ) from error
         self._classes = np.array(table["class"], dtype=np.int64)

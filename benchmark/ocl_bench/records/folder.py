@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from ocl_bench.errors import UserError, first_line
+from ocl_bench.errors import UserError, briefly
 from ocl_bench.files import atomic_path, hash_of
 from ocl_bench.messages import say
 from ocl_bench.records.record import FORMAT_VERSION, Record, RunInfo
@@ -62,7 +62,7 @@ def _read_all(files: Iterable[Path]) -> list[Record]:
             place = ".".join(map(str, problem["loc"])) or "record"
             say(f"Skipping {file}, which is not a valid record: {place}: {problem['msg']}.")
         except (OSError, ValueError) as error:
-            say(f"Skipping {file}, which is not a valid record: {first_line(error)}.")
+            say(f"Skipping {file}, which is not a valid record: {briefly(error)}.")
     return records
 
 

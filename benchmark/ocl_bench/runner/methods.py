@@ -9,7 +9,7 @@ from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ocl_bench.errors import UserError, first_line, look_up
+from ocl_bench.errors import UserError, briefly, look_up
 from ocl_bench.files import hash_of
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ def find_method(name: str) -> RegisteredMethod:
     try:
         cls = entry.load()
     except Exception as error:  # a plugin's import can raise anything
-        reason = f"{type(error).__name__}: {first_line(error)}"
+        reason = f"{type(error).__name__}: {briefly(error)}"
         raise UserError(f"{origin} failed to import: {reason}.") from error
     if not (isinstance(cls, type) and issubclass(cls, Method)):
         raise UserError(f"{origin} is not a subclass of ocl_bench.Method.")
