@@ -1,0 +1,243 @@
+import io
+import json
+import shutil
+import unicodedata
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from PIL import Image
+
+from ocl_bench.datasets.catalog import add_dataset, notes_on, open_dataset
+from ocl_bench.errors import UserError
+from support import encoded, noise, real_data, write_files
+
+pytestmark = pytest.mark.usefixtures("empty_home")
+
+ROWS = [
+    (split, domain, name, noise(100 * s + 20 * d + 5 * c + i))
+    for s, split in enumerate(["train", "test"])
+    for d, domain in enumerate(["art", "photo"])
+    for c, name in enumerate(["café", "dog", "train"])
+    for i in range(3 - s)
+]
+
+
+def tree(root, name_of="{split}/{domain}/{name}/{i}.png".format, format="PNG"):
+    files = {
+        name_of(split=split, domain=domain, name=name, i=i): encoded(pixels, format)
+        for i, (split, domain, name, pixels) in enumerate(ROWS)
+    }
+    return write_files(root, files)
+
+
+def load(path):
+    return open_dataset(str(path))
+
+
+def all_pixels(dataset, split):
+    return dataset.pixels(split, dataset.labels(split).samples)
+
+
+@pytest.fixture
+def clean(tmp_path):
+    return load(tree(tmp_path / "clean"))
+
+
+def test_every_image_keeps_its_pixels_and_labels(clean):
+    stored = set()
+    for split in ("train", "test"):
+        labels = clean.labels(split)
+        assert list(labels.categories) == sorted(labels.categories)
+        for d, c, pixels in zip(
+            labels.domains, labels.classes, all_pixels(clean, split), strict=True
+        ):
+            image = pixels.transpose(1, 2, 0).tobytes()
+            stored.add((split, labels.domain_names[d], labels.class_names[c], image))
+    assert stored == {(*row[:3], row[3].tobytes()) for row in ROWS}
+
+
+@pytest.mark.parametrize(
+    "name_of",
+    [
+        lambda split, domain, name, i: f"{split}/{domain}/{name}/{99 - i}.png",
+        lambda split, domain, name, i: f"{split.title()}/{domain}/{name}/IMG {i}.JPG",
+        lambda split, domain, name, i: f"{split.replace('test', 'VAL')}/{domain}/{name}/{i}.png",
+        "{domain}/{split}/{name}/{i}.png".format,
+        "wrapper/v2/{split}/{domain}/{name}/{i}.png".format,
+        lambda **parts: unicodedata.normalize(
+            "NFD", "{split}/{domain}/{name}/{i}.png".format(**parts)
+        ),
+    ],
+    ids=["other order", "letter case", "val", "domain first", "wrapped", "macOS accents"],
+)
+def test_the_same_data_in_another_layout_is_the_same_dataset(tmp_path, clean, name_of):
+    root = tree(tmp_path / "other", name_of, "BMP")
+    write_files(root, {".DS_Store": b"x", "__MACOSX/a/._1.png": b"x", "README.txt": b"x"})
+    other = load(root)
+    assert other.header == clean.header
+    np.testing.assert_array_equal(all_pixels(other, "train"), all_pixels(clean, "train"))
+
+
+@pytest.mark.parametrize("kind", ["zip", "gztar"])
+def test_an_archive_is_the_same_dataset(tmp_path, clean, kind):
+    archive = shutil.make_archive(tmp_path / "packed", kind, tmp_path, "clean")
+    assert load(archive).header == clean.header
+
+
+@pytest.mark.parametrize("file", ["data/{}-00000-of-00001.parquet", "default/{}/0000.parquet"])
+def test_parquet_is_the_same_dataset(tmp_path, clean, file):
+    names = ["train", "dog", "café"]
+    metadata = {"huggingface": json.dumps({"info": {"features": {"label": {"names": names}}}})}
+    for wanted in ("train", "test"):
+        rows = [
+            {"image": {"bytes": encoded(pixels)}, "label": names.index(name), "Domain": domain}
+            for split, domain, name, pixels in reversed(ROWS)
+            if split == wanted
+        ]
+        path = tmp_path / "parquet" / file.format(wanted)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        pq.write_table(pa.Table.from_pylist(rows, metadata=metadata), path)
+    assert load(tmp_path / "parquet").header == clean.header
+
+
+def test_a_changed_folder_is_imported_anew(tmp_path, clean):
+    write_files(tmp_path / "clean", {"train/art/dog/3.png": noise(999)})
+    changed = load(tmp_path / "clean").header
+    assert changed.train_count == clean.header.train_count
+    assert changed.fingerprint != clean.header.fingerprint
+
+
+def test_without_a_split_a_fifth_is_held_out_and_copies_stay_together(tmp_path):
+    files = {
+        f"{name}/{i}-{copy}.png": noise(i + offset)
+        for name, offset in (("car", 0), ("train", 50))
+        for i in range(10)
+        for copy in "ab"
+    }
+    dataset = load(write_files(tmp_path / "data", files))
+    assert dataset.header.class_names == ("car", "train")
+    assert not dataset.has_domains
+    train, test = ({image.tobytes() for image in all_pixels(dataset, s)} for s in ("train", "test"))
+    assert (len(train), len(test), train & test) == (16, 4, set())
+    assert "every fifth" in notes_on(dataset)[0]
+
+
+def test_images_of_any_kind_become_upright_rgb_of_one_size(tmp_path):
+    def saved(image, format, **options):
+        file = io.BytesIO()
+        image.save(file, format, **options)
+        return file.getvalue()
+
+    sideways = np.zeros((12, 300, 3), np.uint8)
+    sideways[:, :150] = 255
+    exif = Image.Exif()
+    exif[0x0112] = 6  # to be turned clockwise, which takes the left half to the top
+    files = {
+        "train/cmyk/0.jpg": saved(Image.new("CMYK", (9, 9), (0, 255, 255, 0)), "JPEG"),
+        "train/deep/0.png": saved(Image.fromarray(np.full((5, 20), 0x4000, np.uint16)), "PNG"),
+        "train/grey/0.png": saved(Image.new("L", (7, 7), 90), "PNG"),
+        "train/turned/0.jpg": saved(Image.fromarray(sideways), "JPEG", exif=exif),
+        "test/grey/0.png": saved(Image.new("RGBA", (7, 7), (1, 2, 3, 255)), "PNG"),
+    }
+    dataset = load(write_files(tmp_path / "data", files))
+    pixels = all_pixels(dataset, "train")
+    assert pixels.shape == (4, 3, 224, 20)
+    np.testing.assert_allclose(pixels[:3, :, 0, 0], [[255, 0, 0], [64] * 3, [90] * 3], atol=2)
+    np.testing.assert_allclose(pixels[3, 0, [0, -1], -1], [255, 0], atol=2)
+    assert "lack of test images: cmyk, deep, turned" in notes_on(dataset)[0]
+
+
+def test_a_spare_split_is_named(tmp_path, clean):
+    spare = load(write_files(tmp_path / "clean", {"val/art/dog/0.png": noise(999)}))
+    assert spare.header.fingerprint == clean.header.fingerprint
+    assert notes_on(spare) == ("The source's 'val' split is not used.",)
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"train/art/dog/bad.png": b"text"}, "bad.png is not an image"),
+        ({"train/art/dog/cut.png": encoded(noise(1))[:90]}, "Cannot read the image .*cut.png"),
+        ({"train/art/stray.png": noise(1)}, "stray.png is 2 folders deep"),
+        ({"extra/art/dog/0.png": noise(1)}, "'extra' lies beside split folders"),
+        ({"test/art/Dog/0.png": noise(1)}, "'Dog' and 'dog' differ only in letter case"),
+        ({"x.parquet": b"text"}, "x.parquet is not a Parquet file"),
+    ],
+)
+def test_a_fault_is_named_and_leaves_no_store(tmp_path, empty_home, files, message):
+    with pytest.raises(UserError, match=message):
+        add_dataset("mine", write_files(tree(tmp_path / "data"), files))
+    assert [file.name for file in empty_home.rglob("*.*") if file.suffix != ".lock"] == []
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        (["notes.txt"], "holds no images"),
+        (["0.png"], "not in class folders"),
+        (["train/0.png", "test/0.png"], "have no class folders"),
+        (["cat/0.png"], "two classes or more"),
+        (["cat/0.png", "dog/0.png"], "No class has both training and test images"),
+    ],
+)
+def test_a_tree_that_is_no_dataset_is_explained(tmp_path, names, message):
+    with pytest.raises(UserError, match=message):
+        load(write_files(tmp_path / "data", dict.fromkeys(names, noise(0))))
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ({"image": b"", "target": 1}, "needs a column named .* It has: image, target"),
+        ({"image": b"", "label": -1}, "row 1, has no label"),
+        ({"image": "a.png", "label": "cat"}, "does not hold an image file's bytes"),
+        ({"image": b"", "label": "cat", "split": "dev"}, "the split 'dev'"),
+    ],
+)
+def test_a_parquet_fault_is_named(tmp_path, row, message):
+    pq.write_table(pa.Table.from_pylist([row]), tmp_path / "data.parquet")
+    with pytest.raises(UserError, match=message):
+        load(tmp_path / "data.parquet")
+
+
+def test_other_data_never_displaces_a_stored_dataset_unasked(tmp_path, colours):
+    root = tree(tmp_path / "data")
+    first = add_dataset("mine", root).header
+    assert add_dataset("mine", root).header == first
+    with pytest.raises(UserError, match="--replace"):
+        add_dataset("mine", colours)
+    assert open_dataset("mine").header == first
+    assert add_dataset("mine", colours, replace=True).header.train_count == 120
+
+
+def test_a_damaged_store_says_how_to_recover(tmp_path, empty_home):
+    add_dataset("mine", tree(tmp_path / "data"))
+    store = empty_home / "datasets" / "mine.arrow"
+    store.write_bytes(store.read_bytes()[:500])
+    with pytest.raises(UserError, match=r"damaged.*import the data again"):
+        open_dataset("mine")
+
+
+def test_the_embedded_dataset_is_balanced_and_unchanged():
+    dataset = open_dataset("fashion_styles")
+    assert notes_on(dataset) == ()
+    assert list(np.bincount(dataset.labels("train").categories)) == [25] * 40
+    assert list(np.bincount(dataset.labels("test").categories)) == [5] * 40
+    images = np.concatenate([all_pixels(dataset, "train"), all_pixels(dataset, "test")])
+    assert len({image.tobytes() for image in images}) == 1200
+
+
+def test_real_cifar100_is_recognised_under_any_folder_name(tmp_path):
+    (tmp_path / "copy").mkdir()
+    for file in real_data("cifar100").iterdir():
+        (tmp_path / "copy" / file.name).symlink_to(file)
+    dataset = load(tmp_path / "copy")
+    assert (dataset.name, notes_on(dataset)) == ("cifar100", ())
+
+
+def test_reduced_pacs_is_marked_as_not_the_official():
+    dataset = add_dataset("pacs", real_data("pacs96.zip"))
+    assert dataset.header.domain_names == ("art_painting", "cartoon", "photo", "sketch")
+    assert notes_on(dataset)[0] == "This is not the official PACS: its images are 96 × 96 pixels."

@@ -1,0 +1,39 @@
+import pytest
+import torch
+from torch.testing import assert_close
+
+from ocl_bench.backbones.block import Attachment
+from support import cos, cross_entropy
+
+SMALL = "method.components=12"  # the tiny backbone is too narrow for 100 orthonormal keys
+
+
+def test_components_start_orthonormal(rig):
+    coda = rig("coda_p", SMALL).method
+    for rows in (coda.keys, coda.attention, coda.prompts):
+        assert_close(rows @ rows.mT, torch.eye(12).expand(5, -1, -1))
+
+
+@pytest.mark.parametrize("penalty", [0, 0.1])
+def test_the_loss_follows_the_formulas_and_reaches_every_component(rig, penalty):
+    built = rig("coda_p", SMALL, f"method.orthogonality={penalty}", "method.lr=0.05").warm_up()
+    coda, batch = built.method, built.batch([3, 0, 1])
+    tower, expected = coda.context.backbone.image, 0
+    for image, label in zip(batch.images.inputs().split(1), batch.labels, strict=True):
+        query, attachments = tower(image).features[0], {}
+        for block in range(5):
+            components = zip(
+                coda.attention[block], coda.keys[block], coda.prompts[block], strict=True
+            )
+            prompt = sum(cos(query * a, k) * p.view(1, 8, -1) for a, k, p in components)
+            attachments[block] = Attachment(prefix_keys=prompt[:, :4], prefix_values=prompt[:, 4:])
+        expected += cross_entropy(coda.head(tower(image, attachments).features)[0], label) / 3
+    for rows in (*coda.keys, *coda.attention, *coda.prompts):
+        expected += penalty * ((rows @ rows.T - torch.eye(12)) ** 2).mean()
+
+    loss = coda.objective(batch)
+    assert_close(loss, expected.float())
+    leaves = [coda.keys, coda.attention, coda.prompts]
+    gradients = torch.autograd.grad(loss, leaves)
+    assert_close(gradients, torch.autograd.grad(expected, leaves), atol=1e-5, rtol=1e-3)
+    assert all(gradient.abs().sum(2).all() for gradient in gradients)

@@ -1,0 +1,125 @@
+"""What a GPU run switches on. All but the last test exercise it without a GPU."""
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from ocl_bench.backbones.preprocessing import Preprocessing
+from ocl_bench.contract import Context, Images
+from ocl_bench.errors import UserError
+from ocl_bench.parts.optimizer import GrowingAdam
+from ocl_bench.records.metrics import compute_metrics
+from ocl_bench.runner import hardware
+from support import HEADLINE_METHODS, METHODS, NAMES, trainable
+
+
+class MetaSource:
+    """Images on the meta device, whose tensors have shapes but no values."""
+
+    device = torch.device("meta")
+
+    def __init__(self, context):
+        self.context = context
+
+    def pixels(self, rows):
+        return torch.empty(len(rows), 3, 16, 16, dtype=torch.uint8, device="meta")
+
+    def inputs(self, rows):
+        return self.context.preprocess(self.pixels(rows))
+
+    def frozen(self, rows, block):
+        encoding = self.context.backbone.image(self.inputs(rows))
+        return encoding.features if block is None else encoding.by_block[block]
+
+    def images(self, rows):
+        return Images(self, rows)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_step_never_reads_the_device_or_mixes_in_host_tensors(rig, method):
+    """On the meta device, either mistake raises. GTP alone must read it, in order to cluster."""
+    settings = ["protocol.augment=true", "protocol.updates=2"]
+    built = rig(method, *settings, *(["method.gtp.weight=0"] if method == "topflow" else []))
+    experiment, meta = built.experiment, torch.device("meta")
+    preprocess = Preprocessing(28, "bilinear", (0.5,) * 3, (0.5,) * 3, meta)
+    context = Context(experiment.backbone.to(meta), preprocess, experiment.protocol, meta, seed=1)
+    built.pool = MetaSource(context)
+    built.method = type(built.method)(experiment.request.config, context).to(meta)
+    built.warm_up([0, 1], steps=1).warm_up(steps=1)
+    scores = built.method.predict(built.images(range(5)), NAMES[:4])
+    assert (scores.shape, scores.device) == ((5, 4), meta)
+
+
+@pytest.mark.parametrize("method", HEADLINE_METHODS)
+def test_bf16_stays_inside_the_towers_and_close_to_fp32(rig, method):
+    def loss_and_scores(precision):
+        built = rig(method, f"protocol.precision={precision}")
+        built.method.grow(4)
+        batch = built.batch([0, 1, 2, 3])
+        return built.method.objective(batch), built.method.predict(batch.images, NAMES[:4])
+
+    half, full = loss_and_scores("bf16"), loss_and_scores("fp32")
+    assert [tensor.dtype for tensor in half] == [torch.float32] * 2
+    assert not torch.equal(half[1], full[1])
+    assert_close(half, full, atol=0.1, rtol=0.02)
+
+
+def test_loss_scaling_changes_no_update(rig):
+    scaled = rig("mvp")
+    scaled.method.optimizer = GrowingAdam(5e-3, torch.device("cpu"), scale_loss=True)
+    assert_close(trainable(scaled.warm_up().method), trainable(rig("mvp").warm_up().method))
+
+
+@pytest.mark.parametrize("method", ["mvp", "coda_p", "sit_clip"])
+def test_new_classes_and_short_batches_compile_nothing_new(rig, method):
+    graphs = []
+
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return graph
+
+    def step(built, labels, known, tested):
+        built.method.observe(built.batch(labels, known))
+        with torch.no_grad():
+            return built.method.predict(built.images(range(tested)), NAMES[:known])
+
+    torch.compiler.reset()
+    compiled, eager = rig(method, "protocol.augment=true"), rig(method, "protocol.augment=true")
+    compiled.experiment.backbone.engine.compile(backend)
+    counts = []
+    for case in [
+        ([0, 1, 2, 0, 1, 2], 3, 7),
+        ([3, 4], 5, 2),
+        ([5], 6, 1),
+        ([6, 6, 6], 7, 9),
+        (list(range(9)), 40, 5),
+    ]:
+        assert_close(step(compiled, *case), step(eager, *case))
+        counts.append(len(graphs))
+    assert 0 < counts[0] == counts[-1] <= 10
+
+
+@pytest.mark.parametrize(
+    ("capability", "requested", "expected"),
+    [((9, 0), "auto", "bf16"), ((7, 5), "auto", "fp16"), ((9, 0), "fp32", "fp32")],
+)
+def test_precision_follows_the_card(monkeypatch, capability, requested, expected):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
+    assert hardware.choose_precision(requested, torch.device("cuda", 0)) == expected
+
+
+def test_a_gpu_is_the_default_and_a_missing_one_is_named(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    assert hardware.choose_device(None) == torch.device("cuda", 0)
+    with pytest.raises(UserError, match="The last one is cuda:1"):
+        hardware.choose_device("cuda:2")
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+@pytest.mark.parametrize("method", METHODS)
+def test_a_gpu_run_ends_near_the_cpus(experiment, tmp_path, method):
+    settings = ("protocol.augment=true", "protocol.autoaugment=cifar10", "scenario.tasks=1")
+    records = [experiment(method, *settings, device=d).run(1, tmp_path) for d in ("cpu", "cuda")]
+    cpu, gpu = (compute_metrics(record.outcome.evaluations).a_last for record in records)
+    assert gpu == pytest.approx(cpu, abs=15)

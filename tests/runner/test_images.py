@@ -1,0 +1,87 @@
+"""Images, and the cache of frozen features behind them."""
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from ocl_bench import Images
+
+pytestmark = pytest.mark.usefixtures("empty_home")
+
+ROWS = torch.tensor([119, 3, 64, 3])
+
+
+def test_cached_features_are_the_backbones(experiment):
+    built = experiment("ncm")
+    images = built.pool("train").images(ROWS)
+    assert (images.pixels.dtype, images.pixels.shape) == (torch.uint8, (4, 3, 16, 16))
+    plain = built.backbone.image(built.preprocess(images.pixels))
+    assert_close(images.frozen(), plain.features)
+    assert_close(images.frozen(block=6), plain.by_block[6])
+    with pytest.raises(IndexError, match="0 to 11"):
+        images.frozen(block=12)
+
+
+def test_features_are_computed_once_across_runs_and_blocks(experiment, monkeypatch):
+    first = experiment("ncm").pool("train").images(ROWS).frozen()
+    later = experiment("mvp")
+    monkeypatch.setattr(later.backbone.image, "forward", None)
+    images = later.pool("train").images(ROWS)
+    assert torch.equal(images.frozen(), first)
+    assert images.frozen(block=10).shape == (4, 32)
+
+
+def test_rounding_does_not_depend_on_who_filled_the_cache(experiment, empty_home):
+    pool = experiment("ncm").pool("train")
+    with torch.autocast("cpu"):
+        one_by_one = torch.cat([pool.images(row[None]).frozen() for row in ROWS])
+    for file in empty_home.rglob("*.safetensors"):
+        file.write_bytes(b"damaged")
+    assert torch.equal(
+        experiment("ncm").pool("train").images(torch.arange(120)).frozen()[ROWS], one_by_one
+    )
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "image_size=42",
+        "interpolation=bilinear",
+        "mean=0,0,0",
+        "precision=bf16",
+        "train_per_category=2",
+    ],
+)
+def test_a_change_that_moves_features_gets_its_own_cache(experiment, change):
+    features = [
+        experiment("ncm", *settings).pool("train").images(torch.tensor([5])).frozen()
+        for settings in ([], [f"protocol.{change}"])
+    ]
+    assert not torch.equal(*features)
+
+
+def test_a_method_cannot_spoil_the_cache_or_the_next_run(rig):
+    built = rig("ncm")
+    for parameter in built.method.context.backbone.parameters():
+        parameter.zero_()
+    images = built.images([0, 1])
+    images.frozen().zero_()
+    assert images.frozen().all()
+    assert built.experiment.context(seed=2).backbone.image(images.inputs()).features.all()
+
+
+def test_images_index_and_join_like_their_pixels(experiment):
+    built = experiment("ncm")
+    images = built.pool("train").images(ROWS)
+    for index in (slice(1, 3), [2, 0], torch.tensor([True, False, False, True]), []):
+        assert torch.equal(images[index].pixels, images.pixels[index])
+    assert torch.equal(Images.cat([images[0], images[1:]]).pixels, images.pixels)
+    with pytest.raises(ValueError, match="cannot be joined"):
+        Images.cat([images, built.pool("test").images(torch.tensor([0]))])
+
+
+def test_pixels_kept_on_the_device_equal_pixels_read_on_demand(experiment):
+    pool = experiment("ncm")._pixels["train"]
+    on_demand = pool[ROWS]
+    pool.keep_on_device()
+    assert torch.equal(pool[ROWS], on_demand)

@@ -1,0 +1,156 @@
+"""The method contract, from a plugin's side."""
+
+import importlib
+import json
+import re
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+from ocl_bench.records.folder import load_records
+from ocl_scenarios.manifest import Manifest
+from support import COLOURS, REPOSITORY
+
+TEMPLATE = """
+import random, numpy, torch
+from ocl_bench import Method
+COLOURS, LOG = {colours}, []
+
+class Mine(Method):
+    def observe(self, batch):
+        {observe}
+
+    def predict(self, images, classes):
+        {predict}
+"""
+ORACLE = (
+    "colours = torch.tensor([COLOURS[name] for name in classes]).float(); "
+    "return -torch.cdist(images.pixels.float().mean((2, 3)), colours)"
+)
+
+
+@pytest.fixture
+def install(tmp_path, monkeypatch):
+    """Put a package with an entry point on the path, as pip would."""
+    site = tmp_path / "site"
+    site.mkdir()
+    monkeypatch.syspath_prepend(site)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+
+    def write(observe="pass", predict=ORACLE, source=None, name="mine"):
+        source = source or TEMPLATE.format(colours=COLOURS, observe=observe, predict=predict)
+        (site / "my_plugin.py").write_text(textwrap.dedent(source))
+        info = site / "my_plugin-1.dist-info"
+        info.mkdir(exist_ok=True)
+        (info / "METADATA").write_text("Name: my-plugin\nVersion: 1\n")
+        (info / "entry_points.txt").write_text(f"[ocl_bench.methods]\n{name} = my_plugin:Mine\n")
+        sys.modules.pop("my_plugin", None)
+        importlib.invalidate_caches()
+
+    yield write
+    sys.modules.pop("my_plugin", None)
+
+
+def runs(cli):
+    return json.loads(cli("report", "--runs", "--format", "json").stdout)
+
+
+def test_a_perfect_predictor_scores_100_and_forgets_nothing(install, run, cli):
+    install()
+    run("mine")
+    [result] = runs(cli)
+    assert [result[key] for key in ("a_auc", "a_last", "a_avg", "forgetting")] == [100, 100, 100, 0]
+    [record] = load_records([Path("results")])
+    assert record.outcome.confusions == tuple((label, label, 8) for label in range(6))
+    assert (record.outcome.domains, record.outcome.by_domain.total) == (("calm", "noisy"), (24, 24))
+
+
+def test_a_constant_predictor_scores_one_over_the_seen_classes(install, run):
+    install(predict="return -torch.arange(len(classes)).expand(len(images), -1)")
+    run("mine")
+    evaluations = load_records([Path("results")])[0].outcome.evaluations
+    assert len(evaluations[0].total) < 6
+    for evaluation in evaluations:
+        seen = len(evaluation.total)
+        assert (evaluation.correct, evaluation.total) == ((8,) + (0,) * (seen - 1), (8,) * seen)
+
+
+def test_batches_are_the_stored_manifest_with_classes_in_order_of_arrival(install, run):
+    install(observe="LOG.append((batch, self.predict(batch.images, batch.classes).argmax(1)))")
+    run("mine")
+    manifest = Manifest.read(*Path("results/manifests").iterdir())
+    names = []
+    for batch, true_labels in sys.modules["my_plugin"].LOG:
+        assert batch.labels.tolist() == true_labels.tolist()
+        names += [batch.classes[label] for label in batch.labels]
+        assert list(batch.classes) == list(dict.fromkeys(names))
+    assert names == manifest.table["class_name"].to_pylist()
+
+
+def test_global_generators_are_seeded_and_evaluation_leaves_them_alone(install, run):
+    draw = "(random.random(), numpy.random.rand(), torch.rand(1).item())"
+    install(observe=f"LOG.append({draw})", predict=f"{draw}; {ORACLE}")
+    run("mine")
+    run("mine", "--set", "protocol.eval_period=9")
+    log = sys.modules["my_plugin"].LOG
+    assert log[: len(log) // 2] == log[len(log) // 2 :]
+    assert len(set(log)) == len(log) // 2
+
+
+def test_an_edited_plugin_runs_again_and_gets_its_own_row(install, run, cli):
+    install()
+    run("mine")
+    install(observe="'edited'")
+    assert "already finished" not in run("mine").stderr
+    rows = json.loads(cli("report", "--format", "json").stdout)
+    assert [row["n"] for row in rows] == [1, 1]
+    assert all(row["label"].startswith("mine (source ") for row in rows)
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        ({"predict": "return torch.zeros(len(images), 99)"}, "It returned shape ["),
+        ({"predict": "return None"}, "It returned NoneType"),
+        ({"predict": "return torch.full((len(images), len(classes)), torch.nan)"}, "NaN or +inf"),
+        ({"predict": "return torch.full((len(images), len(classes)), torch.inf)"}, "NaN or +inf"),
+        ({"observe": "self.context.watch(torch.tensor(torch.nan))"}, "loss stopped being finite"),
+        ({"source": "import nothing_here"}, "my-plugin failed to import: ModuleNotFoundError"),
+        ({"source": "class Mine: pass"}, "not a subclass"),
+        ({"source": "from ocl_bench import Method as Mine"}, "lacks observe and predict"),
+    ],
+)
+def test_a_faulty_plugin_fails_clearly_and_leaves_no_record(install, run, fault, message):
+    install(**fault)
+    result = run("mine", like="ncm")
+    assert result.exit_code == 1
+    assert message in result.stderr
+    assert not list(Path().rglob("*.json"))
+
+
+def test_minus_infinity_is_a_valid_score(install, run):
+    install(predict="return torch.eye(len(classes))[[0] * len(images)].log()")
+    assert run("mine").exit_code == 0
+
+
+def test_a_broken_plugin_hides_no_other_method(install, cli):
+    install(source="raise RuntimeError('boom')")
+    result = cli("list", "methods", "--json")
+    assert "my-plugin failed to import: RuntimeError: boom" in result.stderr
+    assert len(json.loads(result.stdout)) == 9
+
+
+def test_two_methods_of_one_name_are_an_error(install, run):
+    install(name="er")
+    assert "my-plugin and ocl-bench both register 'er'" in run("er", like="ncm").stderr
+
+
+def test_the_manuals_example_plugin_learns(install, run, cli):
+    manual = (REPOSITORY / "docs" / "writing-a-method.md").read_text(encoding="utf-8")
+    install(source=re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1])
+    run("mine", "--set", "method.neighbours=3")
+    [result] = runs(cli)
+    assert result["a_last"] > 90
+    assert result["stored_bytes"] == 120 * (32 * 4 + 8)

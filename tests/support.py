@@ -1,0 +1,90 @@
+"""Builders that tests in several folders use."""
+
+import io
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from ocl_bench import Batch
+from ocl_bench.runner.experiment import Experiment
+from ocl_bench.runner.pool import ImagePool
+
+METHODS = [
+    "ait_clip", "coda_p", "continual_clip", "er", "linear_probe", "mvp", "ncm", "sit_clip",
+    "topflow",
+]  # fmt: skip
+HEADLINE_METHODS = ["er", "mvp", "coda_p", "topflow", "sit_clip"]
+COLOURS = {
+    "red": (220, 30, 30),
+    "green": (30, 200, 40),
+    "blue": (30, 40, 220),
+    "yellow": (230, 220, 30),
+    "dark_grey": (50, 50, 50),
+    "white": (235, 235, 235),
+}
+NAMES = (*COLOURS, *(f"thing {number}" for number in range(94)))
+REPOSITORY = Path(__file__).parents[1]
+
+
+def noise(seed, size=(8, 8), around=(128, 128, 128), spread=100):
+    offsets = np.random.RandomState(seed).randint(-spread, spread + 1, (*size, 3))
+    return np.clip(offsets + around, 0, 255).astype(np.uint8)
+
+
+def encoded(pixels, format="PNG"):
+    file = io.BytesIO()
+    Image.fromarray(pixels).save(file, format)
+    return file.getvalue()
+
+
+def write_files(root, files):
+    for name, content in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_bytes(content if isinstance(content, bytes) else encoded(content))
+    return root
+
+
+def real_data(name):
+    """A local copy of a real dataset beside the checkout, if there is one."""
+    path = REPOSITORY.parent / "shared" / "data" / name
+    if not path.exists():
+        pytest.skip(f"there is no local copy of {name}")
+    return path
+
+
+def trainable(method):
+    return {n: p.detach().clone() for n, p in method.named_parameters() if p.requires_grad}
+
+
+def cos(a, b):
+    return a @ b / (a.norm() * b.norm())
+
+
+def cross_entropy(logits, label):
+    return torch.log(sum(torch.exp(logit.double()) for logit in logits)) - logits[label]
+
+
+@dataclass
+class Rig:
+    """A method on real harness parts, fed by hand."""
+
+    experiment: Experiment
+    pool: ImagePool
+    method: torch.nn.Module
+
+    def images(self, rows):
+        return self.pool.images(torch.tensor(list(rows)))
+
+    def batch(self, labels, known=None, first_row=0):
+        rows = [(first_row + 17 * number) % 120 for number in range(len(labels))]
+        return Batch(self.images(rows), torch.tensor(labels), NAMES[: known or max(labels) + 1])
+
+    def warm_up(self, labels=(0, 1, 2, 3, 1, 2), steps=3):
+        """Move every parameter off its initial value, which might hide a mistake."""
+        for step in range(steps):
+            self.method.observe(self.batch(labels, first_row=step + 1))
+        return self
