@@ -1,10 +1,13 @@
 """The rules of a run that are the same for every method."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt
 
 from ocl_bench.settings import Settings
+
+_Level = Annotated[float, Field(ge=0, le=1)]
+_Spread = Annotated[float, Field(gt=0, le=1)]
 
 
 class Protocol(Settings):
@@ -14,9 +17,9 @@ class Protocol(Settings):
 
     image_size: int = Field(ge=1, le=1024)
     interpolation: Literal["bilinear", "bicubic"]
-    # None means what the backbone's weights expect.
-    mean: tuple[float, float, float] | None = None
-    std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = None
+    # For pixels from 0 to 1. None means what the backbone's weights expect.
+    mean: tuple[_Level, _Level, _Level] | None = None
+    std: tuple[_Spread, _Spread, _Spread] | None = None
 
     batch_size: PositiveInt
     replay_batch_size: NonNegativeInt

@@ -2,9 +2,10 @@
 
 import json
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeVar, get_args, get_origin
+from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic_core import to_jsonable_python
 
 from ocl_bench.errors import UserError, suggestion
 
@@ -68,7 +69,18 @@ def differences(changed: BaseModel, original: BaseModel) -> dict[str, Any]:
 
 
 def flat_values(model: BaseModel) -> dict[str, Any]:
-    return _flatten(model.model_dump(mode="json"))
+    return _flatten(json_values(model))
+
+
+def json_values(model: BaseModel) -> dict[str, Any]:
+    """The same in every process: a set's order is not, so sets are sorted."""
+
+    def encode(value: object) -> object:
+        is_set = isinstance(value, set | frozenset)
+        return sorted(to_jsonable_python(value), key=str) if is_set else to_jsonable_python(value)
+
+    values: dict[str, Any] = json.loads(json.dumps(model.model_dump(), default=encode))
+    return values
 
 
 def _annotations(model: type[BaseModel]) -> dict[str, Any]:
@@ -87,7 +99,9 @@ def _parse_value(text: str, annotation: Any) -> Any:
     options = (annotation, *get_args(annotation))
     if type(None) in options and text.lower() in ("none", "null"):
         return None
-    if not any(get_origin(option) in (tuple, list) for option in options):
+    if get_origin(annotation) is Literal:
+        return next((choice for choice in get_args(annotation) if str(choice) == text), text)
+    if not any(get_origin(option) in (tuple, list, set, frozenset) for option in options):
         return text
     inner = text.strip().removeprefix("(").removesuffix(")")
     try:

@@ -7,5 +7,5 @@ from torch import Tensor
 def upload(tensor: Tensor, device: torch.device) -> Tensor:
     """Copy from pinned memory. A plain `.to` waits for all queued GPU work to finish."""
     if device.type == "cuda" and tensor.is_cpu:
-        return tensor.pin_memory().to(device, non_blocking=True)
+        return tensor.contiguous().pin_memory().to(device, non_blocking=True)
     return tensor.to(device)

@@ -52,8 +52,11 @@ def pool_curves(runs: pd.DataFrame) -> pd.DataFrame:
 def _labels(rows: pd.DataFrame) -> "pd.Series[str]":
     """The method, its changed settings, and whatever else tells it from a namesake."""
     labels = {}
+    mixed_precision = rows.groupby("board")["precision"].transform("nunique") > 1
     for _, namesakes in rows.groupby(["board", "method", "settings", "backbone"]):
         differing = [field for field in ROW_IDENTITY if namesakes[field].nunique() > 1]
+        if mixed_precision[namesakes.index[0]] and "precision" not in differing:
+            differing.append("precision")
         if len(differing) > 1 and "method_config" in differing:  # it is long, so a last resort
             others = [field for field in differing if field != "method_config"]
             differing = differing if namesakes.duplicated(others).any() else others

@@ -156,6 +156,14 @@ def test_a_checkpoint_with_a_tensor_missing_is_refused(tiny_vit, tmp_path):
             find_backbone(name, str(tmp_path / "alone" / "part.safetensors")).load()
 
 
+@pytest.mark.parametrize("name", ["dinov2_s", "pocket_clip"])
+def test_local_weights_cannot_put_another_model_under_a_known_name(name, tiny_vit, tmp_path):
+    with pytest.raises(UserError, match="another architecture"):
+        find_backbone(name, str(tiny_vit)).load()
+    with pytest.raises(UserError, match=r"need their config\.json"):
+        find_backbone(name, shutil.copy(tiny_vit / "model.safetensors", tmp_path)).load()
+
+
 @pytest.mark.parametrize(
     ("name", "message"),
     [

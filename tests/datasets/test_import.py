@@ -10,6 +10,7 @@ import pytest
 from PIL import Image
 
 from ocl_bench.datasets.catalog import add_dataset, notes_on, open_dataset
+from ocl_bench.datasets.known import KNOWN_DATASETS
 from ocl_bench.errors import UserError
 from support import encoded, noise, real_data, write_files
 
@@ -65,12 +66,23 @@ def test_every_image_keeps_its_pixels_and_labels(clean):
         lambda split, domain, name, i: f"{split.title()}/{domain}/{name}/IMG {i}.JPG",
         lambda split, domain, name, i: f"{split.replace('test', 'VAL')}/{domain}/{name}/{i}.png",
         "{domain}/{split}/{name}/{i}.png".format,
+        "seg_{split}/{domain}/{name}/{i}.png".format,
+        "{split}set/{domain}/{name}/{i}.png".format,
         "wrapper/v2/{split}/{domain}/{name}/{i}.png".format,
         lambda **parts: unicodedata.normalize(
             "NFD", "{split}/{domain}/{name}/{i}.png".format(**parts)
         ),
     ],
-    ids=["other order", "letter case", "val", "domain first", "wrapped", "macOS accents"],
+    ids=[
+        "other order",
+        "letter case",
+        "val",
+        "domain first",
+        "seg_train",
+        "trainset",
+        "wrapped",
+        "macOS accents",
+    ],
 )
 def test_the_same_data_in_another_layout_is_the_same_dataset(tmp_path, clean, name_of):
     root = tree(tmp_path / "other", name_of, "BMP")
@@ -86,7 +98,9 @@ def test_an_archive_is_the_same_dataset(tmp_path, clean, kind):
     assert load(archive).header == clean.header
 
 
-@pytest.mark.parametrize("file", ["data/{}-00000-of-00001.parquet", "default/{}/0000.parquet"])
+@pytest.mark.parametrize(
+    "file", ["data/{}-00000-of-00001.parquet", "default/{}/0000.parquet", "{}/test_tubes.parquet"]
+)
 def test_parquet_is_the_same_dataset(tmp_path, clean, file):
     names = ["train", "dog", "café"]
     metadata = {"huggingface": json.dumps({"info": {"features": {"label": {"names": names}}}})}
@@ -161,7 +175,7 @@ def test_a_spare_split_is_named(tmp_path, clean):
         ({"train/art/dog/bad.png": b"text"}, "bad.png is not an image"),
         ({"train/art/dog/cut.png": encoded(noise(1))[:90]}, "Cannot read the image .*cut.png"),
         ({"train/art/stray.png": noise(1)}, "stray.png is 2 folders deep"),
-        ({"extra/art/dog/0.png": noise(1)}, "'extra' lies beside split folders"),
+        ({"extra/art/dog/0.png": noise(1)}, "extra, test, train are not one for each split"),
         ({"test/art/Dog/0.png": noise(1)}, "'Dog' and 'dog' differ only in letter case"),
         ({"x.parquet": b"text"}, "x.parquet is not a Parquet file"),
     ],
@@ -193,13 +207,48 @@ def test_a_tree_that_is_no_dataset_is_explained(tmp_path, names, message):
         ({"image": b"", "target": 1}, "needs a column named .* It has: image, target"),
         ({"image": b"", "label": -1}, "row 1, has no label"),
         ({"image": "a.png", "label": "cat"}, "does not hold an image file's bytes"),
-        ({"image": b"", "label": "cat", "split": "dev"}, "the split 'dev'"),
+        ({"image": b"", "label": "cat", "split": "other"}, "the split 'other'"),
+        ({"image": b"", "label": [0, 1]}, "one name or whole number for each image"),
+        ({"image": b"", "label": 0.5}, "one name or whole number for each image"),
     ],
 )
 def test_a_parquet_fault_is_named(tmp_path, row, message):
     pq.write_table(pa.Table.from_pylist([row]), tmp_path / "data.parquet")
     with pytest.raises(UserError, match=message):
         load(tmp_path / "data.parquet")
+
+
+def test_a_parquet_file_of_no_known_split_is_never_trained_on(tmp_path):
+    def write(name, seed):
+        rows = [{"image": encoded(noise(seed + i)), "label": i} for i in range(2)]
+        pq.write_table(pa.Table.from_pylist(rows), tmp_path / "data" / f"{name}-0.parquet")
+
+    (tmp_path / "data").mkdir()
+    for seed, name in enumerate(["train", "test", "dev"]):
+        write(name, 10 * seed)
+    header = load(tmp_path / "data").header
+    assert (header.train_count, header.notes) == (2, ("The source's 'dev' split is not used.",))
+    write("extra", 50)
+    with pytest.raises(UserError, match=r"extra-0\.parquet names no split"):
+        load(tmp_path / "data")
+
+
+def test_images_shared_by_train_and_test_are_reported(tmp_path):
+    root = write_files(tree(tmp_path / "data"), {"test/art/dog/copy.png": ROWS[0][3]})
+    assert notes_on(load(root)) == ("Test images that are also training images: 1.",)
+
+
+def test_a_domain_may_mention_a_split(tmp_path):
+    files = {
+        f"{d}/{c}/{i}.png": noise(i)
+        for d in ("port", "train station")
+        for c in "ab"
+        for i in range(5)
+    }
+    assert load(write_files(tmp_path / "data", files)).header.domain_names == (
+        "port",
+        "train station",
+    )
 
 
 def test_other_data_never_displaces_a_stored_dataset_unasked(tmp_path, colours):
@@ -234,10 +283,11 @@ def test_real_cifar100_is_recognised_under_any_folder_name(tmp_path):
     for file in real_data("cifar100").iterdir():
         (tmp_path / "copy" / file.name).symlink_to(file)
     dataset = load(tmp_path / "copy")
-    assert (dataset.name, notes_on(dataset)) == ("cifar100", ())
+    assert dataset.name == "cifar100"
+    assert dataset.header.fingerprint == KNOWN_DATASETS["cifar100"].fingerprint
 
 
 def test_reduced_pacs_is_marked_as_not_the_official():
-    dataset = add_dataset("pacs", real_data("pacs96.zip"))
+    dataset = load(real_data("pacs96.zip"))
     assert dataset.header.domain_names == ("art_painting", "cartoon", "photo", "sketch")
     assert notes_on(dataset)[0] == "This is not the official PACS: its images are 96 × 96 pixels."

@@ -92,12 +92,12 @@ def test_only_the_official_bytes_are_unpickled(official):
 
 def test_core50_holds_out_whole_recordings(tmp_path):
     files = {
-        f"core50_128x128/s{s}/o{o}/C.png": noise(50 * s + o)
+        f"core50_128x128/s{s}/o{o}/C_{s:02}_{o:02}_000.png": noise(50 * s + o)
         for s in (2, 3, 10, 11)
         for o in (2, 50)
     }
     root = write_files(tmp_path / "download", files)
-    for dataset in (add_dataset("core50", root), open_dataset(str(root / "core50_128x128"))):
+    for dataset in (add_dataset("core50", root), open_dataset(str(root))):
         test = dataset.labels("test")
         assert test.class_names == ("plug_adapter2", "remote_control5")
         assert {test.domain_names[domain] for domain in test.domains} == {"s03", "s10"}

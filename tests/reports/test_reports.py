@@ -90,6 +90,11 @@ def test_runs_that_differ_never_share_a_row(change, label):
     assert rows.set_index("a_auc_mean").loc[99.0, "label"] == label
 
 
+def test_every_row_of_a_board_of_mixed_precision_names_its_own():
+    rows = pool_seeds(frame({}, {"method": "ncm", "precision": "bf16"}))
+    assert list(rows["label"]) == ["er (precision fp32)", "ncm (precision bf16)"]
+
+
 def test_curves_are_pooled_by_period_although_seeds_cut_batches_differently():
     points = pool_curves(
         frame({}, {"seed": 2, "curve": [(101, 70.0), (228, 50.0)], "a_last": 20.0})

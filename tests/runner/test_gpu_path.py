@@ -38,7 +38,7 @@ class MetaSource:
 @pytest.mark.parametrize("method", METHODS)
 def test_a_step_never_reads_the_device_or_mixes_in_host_tensors(rig, method):
     """On the meta device, either mistake raises. GTP alone must read it, in order to cluster."""
-    settings = ["protocol.augment=true", "protocol.updates=2"]
+    settings = ["protocol.augment=true", "protocol.autoaugment=cifar10", "protocol.updates=2"]
     built = rig(method, *settings, *(["method.gtp.weight=0"] if method == "topflow" else []))
     experiment, meta = built.experiment, torch.device("meta")
     preprocess = Preprocessing(28, "bilinear", (0.5,) * 3, (0.5,) * 3, meta)
@@ -97,6 +97,26 @@ def test_new_classes_and_short_batches_compile_nothing_new(rig, method):
         assert_close(step(compiled, *case), step(eager, *case))
         counts.append(len(graphs))
     assert 0 < counts[0] == counts[-1] <= 10
+
+
+def test_a_compiled_block_can_be_differentiated_twice_over(rig):
+    torch.compiler.reset()
+    built = rig("coda_p")
+    built.experiment.backbone.engine.compile("aot_eager")
+    loss = built.warm_up(steps=1).method.objective(built.batch([0, 3]))
+    gradients = [torch.autograd.grad(loss, built.method.keys, retain_graph=True) for _ in range(2)]
+    assert_close(*gradients)
+
+
+def test_a_failure_to_compile_names_the_way_out(rig):
+    def backend(graph, inputs):
+        raise RuntimeError("no C compiler")
+
+    torch.compiler.reset()
+    built = rig("coda_p")
+    built.experiment.backbone.engine.compile(backend)
+    with pytest.raises(UserError, match=r"no C compiler.*TORCH_COMPILE_DISABLE=1"):
+        built.warm_up()
 
 
 @pytest.mark.parametrize(

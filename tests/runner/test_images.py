@@ -1,5 +1,7 @@
 """Images, and the cache of frozen features behind them."""
 
+import copy
+
 import pytest
 import torch
 from torch.testing import assert_close
@@ -75,7 +77,7 @@ def test_images_index_and_join_like_their_pixels(experiment):
     images = built.pool("train").images(ROWS)
     for index in (slice(1, 3), [2, 0], torch.tensor([True, False, False, True]), []):
         assert torch.equal(images[index].pixels, images.pixels[index])
-    assert torch.equal(Images.cat([images[0], images[1:]]).pixels, images.pixels)
+    assert torch.equal(Images.cat([images[0], copy.deepcopy(images[1:])]).pixels, images.pixels)
     with pytest.raises(ValueError, match="cannot be joined"):
         Images.cat([images, built.pool("test").images(torch.tensor([0]))])
 

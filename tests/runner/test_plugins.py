@@ -15,6 +15,7 @@ from support import COLOURS, REPOSITORY
 
 TEMPLATE = """
 import random, numpy, torch
+from typing import Literal
 from ocl_bench import Method
 COLOURS, LOG = {colours}, []
 
@@ -109,6 +110,23 @@ def test_an_edited_plugin_runs_again_and_gets_its_own_row(install, run, cli):
     assert all(row["label"].startswith("mine (source ") for row in rows)
 
 
+def test_a_plugins_helper_counts_as_its_code_and_a_bystander_does_not(install, run, tmp_path):
+    install(observe="import my_helper")
+    finished = []
+    for file, text in [("my_helper", "1"), ("plots", "1"), ("my_helper", "2")]:
+        (tmp_path / "site" / f"{file}.py").write_text(text)
+        importlib.invalidate_caches()
+        finished.append("already finished" in run("mine").stderr)
+    assert finished == [False, True, False]
+
+
+def test_a_plugins_choices_and_sets_can_be_set(install, run):
+    config = "class Config(Method.Config): k: Literal[1, 2] = 1; tags: frozenset[str] = frozenset()"
+    install(observe=f"pass\n    {config}")
+    run("mine", "--set=method.k=2", "--set=method.tags=e,b,d,a,c")
+    assert load_records([Path("results")])[0].run.method.config == {"k": 2, "tags": list("abcde")}
+
+
 @pytest.mark.parametrize(
     ("fault", "message"),
     [
@@ -118,6 +136,8 @@ def test_an_edited_plugin_runs_again_and_gets_its_own_row(install, run, cli):
         ({"predict": "return torch.full((len(images), len(classes)), torch.inf)"}, "NaN or +inf"),
         ({"observe": "self.context.watch(torch.tensor(torch.nan))"}, "loss stopped being finite"),
         ({"source": "import nothing_here"}, "my-plugin failed to import: ModuleNotFoundError"),
+        ({"predict": "return torch.zeros(len(images), len(classes)).log()"}, "only -inf"),
+        ({"observe": "pass\n    class Config: lr = 1"}, "class Config(Method.Config)"),
         ({"source": "class Mine: pass"}, "not a subclass"),
         ({"source": "from ocl_bench import Method as Mine"}, "lacks observe and predict"),
     ],

@@ -55,6 +55,13 @@ def test_all_that_can_move_a_score_makes_a_new_run(run):
     assert len(records()) == len(changes)
 
 
+def test_a_tilde_in_a_path_is_the_home_folder(run, cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "me"))
+    run("ncm", "--out=~/runs")
+    assert len(list((tmp_path / "me" / "runs").rglob("*.json"))) == 1
+    assert cli("report", "~/runs").exit_code == 0
+
+
 def test_a_damaged_record_is_run_again(run):
     run("ncm")
     [file] = records()
@@ -136,6 +143,7 @@ def test_a_track_sizes_only_the_buffers_that_exist(track, size):
         ("--set=scenario.tasks=0", "for scenario.tasks"),
         ("--set=scenario.decay_percent=0.3", "for scenario.decay_percent"),
         ("--set=scenario.decay_percent=80", "add up to more than 100"),
+        ("--set=protocol.mean=125,123,114", "for protocol.mean"),
         ("--set=protocol.precision=fp16", "needs a GPU"),
         ("--set=protocol.image_size=30", "Try --set protocol.image_size=42"),
     ],

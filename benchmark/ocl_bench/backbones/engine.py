@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ocl_bench.backbones.block import Attachment, Block
+from ocl_bench.errors import UserError, briefly
 
 # A graph for each tower, kind of attachment, last or inner block, and gradient mode. Past its
 # default of 8, torch would run the rest uncompiled.
@@ -28,7 +29,10 @@ class Engine:
     def compile(self, backend: str | Callable[..., object] = "inductor") -> None:
         """Compile one block. Blocks of one shape share the graph, so this takes seconds."""
         import torch._dynamo  # slow to import
+        import torch._functorch.config
 
+        # Otherwise a method that passes `retain_graph=True` would fail on a GPU alone.
+        torch._functorch.config.donated_buffer = False
         torch._dynamo.config.recompile_limit = _GRAPH_LIMIT
         self._compiled = torch.compile(Block.forward, backend=backend)
 
@@ -51,19 +55,34 @@ class Engine:
         mask: Tensor | None = None,
         causal: bool = False,
     ) -> Tensor:
-        forward: Callable[..., Tensor] = Block.forward
-        # torch compiles anew for a size of 1, which is rare enough to run uncompiled.
-        if self._compiled is not None and len(tokens) > 1:
-            forward = self._compiled
-            per_sample = (attached.prompts, attached.prefix_keys, attached.prefix_values)
-            for tensor in (tokens, readers, mask, *per_sample):
-                if tensor is not None and len(tensor) > 1:
-                    torch._dynamo.maybe_mark_dynamic(tensor, 0)
-            if causal or mask is not None:  # text is as long as its longest prompt
-                torch._dynamo.maybe_mark_dynamic(tokens, 1)
-            if mask is not None:
-                torch._dynamo.maybe_mark_dynamic(mask, 3)
+        arguments = (block, tokens, attached, readers, mask, causal)
         with self.autocast(tokens):
-            output = forward(block, tokens, attached, readers, mask, causal)
+            # torch compiles anew for a size of 1, which is rare enough to run uncompiled.
+            if self._compiled is None or len(tokens) == 1:
+                output = Block.forward(*arguments)
+            else:
+                _mark_varying_sizes(*arguments[1:])
+                try:
+                    output = self._compiled(*arguments)
+                except torch._dynamo.exc.BackendCompilerFailed as error:
+                    raise UserError(
+                        f"torch.compile failed: {briefly(error)}. It needs a C compiler and "
+                        "Python's headers. To run without it, set TORCH_COMPILE_DISABLE=1."
+                    ) from error
         self.flops += block.flops(tokens, attached, output)
         return output
+
+
+def _mark_varying_sizes(
+    tokens: Tensor, attached: Attachment, readers: Tensor | None, mask: Tensor | None, causal: bool
+) -> None:
+    """So that a short batch or a new class name reuses the graph."""
+    mark = torch._dynamo.maybe_mark_dynamic
+    per_sample = (attached.prompts, attached.prefix_keys, attached.prefix_values)
+    for tensor in (tokens, readers, mask, *per_sample):
+        if tensor is not None and len(tensor) > 1:
+            mark(tensor, 0)
+    if causal or mask is not None:  # text is as long as its longest prompt
+        mark(tokens, 1)
+    if mask is not None:
+        mark(mask, 3)

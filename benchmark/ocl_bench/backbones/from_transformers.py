@@ -55,6 +55,11 @@ def load(name: str, weights: Weights) -> Backbone:
     if isinstance(weights, Path):
         beside = weights if weights.is_dir() else weights.parent
         folder = beside if (beside / "config.json").exists() else folder
+        if folder is None:
+            raise UserError(
+                f"Weights in the transformers format need their config.json, and {beside} has "
+                f"none. Copy it and preprocessor_config.json there from {name}."
+            )
     elif folder and weights == "published":
         weights = folder
 

@@ -21,6 +21,7 @@ class BackboneSpec:
     title: str = ""
     weights: Weights = "published"
     note: str = ""  # what a reader of results should know
+    shape: tuple[int, int, int] | None = None  # width, depth, patch; where weights bring their own
 
     @property
     def has_text(self) -> bool:
@@ -33,16 +34,29 @@ class BackboneSpec:
             torch.default_generator.manual_seed(0)  # so that random weights are always the same
             loader = import_module(f"ocl_bench.backbones.{self.loader}")
             backbone: Backbone = loader.load(self.model, self.weights)
+        tower = backbone.image
+        if self.shape not in (None, (tower.width, tower.depth, tower.embedding.patch_size)):
+            raise UserError(
+                f"{self.weights} holds another architecture than '{self.name}'. "
+                "To run that model, pass its folder as --backbone."
+            )
         return backbone
 
 
+_VIT_S14 = (384, 12, 14)
 BACKBONES = {
     spec.name: spec
     for spec in (
         BackboneSpec(
             "clip_vit_b16", "from_open_clip", "ViT-B-16-quickgelu/openai", "OpenAI's CLIP ViT-B/16"
         ),
-        BackboneSpec("dinov2_s", "from_transformers", "facebook/dinov2-small", "DINOv2 ViT-S/14"),
+        BackboneSpec(
+            "dinov2_s",
+            "from_transformers",
+            "facebook/dinov2-small",
+            "DINOv2 ViT-S/14",
+            shape=_VIT_S14,
+        ),
         BackboneSpec(
             "pocket_clip",
             "pocket_clip",
@@ -50,6 +64,7 @@ BACKBONES = {
             "DINOv2 ViT-S/14 with a small text tower; not CLIP",
             note="pocket_clip is a small stand-in, not CLIP. Unlabelled CIFAR-100 and "
             "Fashion-MNIST images went into it, so its scores on them are not purely zero-shot.",
+            shape=_VIT_S14,
         ),
         BackboneSpec(
             "vit_b16", "from_timm", "vit_base_patch16_224.orig_in21k", "ViT-B/16, ImageNet-21k"

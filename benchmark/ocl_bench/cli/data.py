@@ -4,6 +4,8 @@ from pathlib import Path
 
 import click
 
+from ocl_bench.cli import options
+
 
 @click.group()
 def data() -> None:
@@ -12,7 +14,7 @@ def data() -> None:
 
 @data.command()
 @click.argument("name")
-@click.argument("path", type=click.Path(exists=True, path_type=Path))
+@click.argument("path", type=options.UserPath(exists=True))
 @click.option("--replace", is_flag=True, help="Replace other data stored under NAME.")
 def add(name: str, path: Path, replace: bool) -> None:
     """Import a local copy of a known dataset, or a new one.

@@ -1,6 +1,19 @@
 """Options that several commands share."""
 
+from pathlib import Path
+from typing import Any
+
 import click
+
+
+class UserPath(click.Path):
+    """Expands `~`, which a shell leaves alone in `--out=~/results`."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Path:
+        path = Path(value).expanduser()
+        super().convert(path, param, ctx)
+        return path
+
 
 SEED = click.IntRange(0, 2**32 - 1)
 

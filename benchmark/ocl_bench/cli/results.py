@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING
 
 import click
 
+from ocl_bench.cli import options
 from ocl_bench.errors import UserError
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_folders = click.argument("folders", metavar="[DIR]...", nargs=-1, type=click.Path(path_type=Path))
+_folders = click.argument("folders", metavar="[DIR]...", nargs=-1, type=options.UserPath())
 
 
 @click.command()
@@ -35,7 +36,7 @@ def report(folders: tuple[Path, ...], style: str, each_run: bool) -> None:
 @_folders
 @click.option(
     "--out",
-    type=click.Path(file_okay=False, writable=True, path_type=Path),
+    type=options.UserPath(file_okay=False, writable=True),
     default="leaderboard/site",
     show_default=True,
 )

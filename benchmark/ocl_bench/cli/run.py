@@ -28,7 +28,7 @@ from ocl_bench.cli import options
 @click.option("--device", help="cpu, cuda or cuda:N.  [default: cuda if there is a GPU]")
 @click.option(
     "--out",
-    type=click.Path(file_okay=False, writable=True, path_type=Path),
+    type=options.UserPath(file_okay=False, writable=True),
     default="results",
     show_default=True,
     help="The folder for records and manifests.",

@@ -23,7 +23,7 @@ def stream() -> None:
     help="The track whose subset of the data to use. `paper` uses all of it.",
 )
 @options.assignments
-@click.option("--out", type=click.Path(dir_okay=False, path_type=Path), required=True)
+@click.option("--out", type=options.UserPath(dir_okay=False), required=True)
 def build(
     scenario: str, dataset: str, seed: int, track: str, assignments: tuple[str, ...], out: Path
 ) -> None:

@@ -85,7 +85,7 @@ def _recolour(pixels: Tensor, operation: Operation) -> Tensor:
         "Brightness": (colour.adjust_brightness, factor),
         "Color": (colour.adjust_saturation, factor),
         "Contrast": (colour.adjust_contrast, factor),
-        "Sharpness": (colour.adjust_sharpness, factor),
+        "Sharpness": (_sharpen, factor),
         "Posterize": (colour.posterize, 8 - round(4 * operation.strength)),
         "Solarize": (colour.solarize, 255 * (1 - operation.strength)),
         "AutoContrast": (colour.autocontrast,),
@@ -94,6 +94,16 @@ def _recolour(pixels: Tensor, operation: Operation) -> Tensor:
     }[operation.name]
     result: Tensor = function(pixels, *arguments)
     return result
+
+
+def _sharpen(pixels: Tensor, factor: float) -> Tensor:
+    """torchvision's operation, without its kernel, whose upload would wait for the GPU."""
+    result = pixels.float()
+    inner = result[..., 1:-1, 1:-1]
+    if inner.numel():
+        blurred = ((9 * F.avg_pool2d(result, 3, stride=1) + 4 * inner) / 13).round()
+        inner.lerp_(blurred, 1 - factor)
+    return result.clamp_(0, 255).to(torch.uint8)
 
 
 def _warp(pixels: Tensor, operations: Sequence[Operation]) -> Tensor:

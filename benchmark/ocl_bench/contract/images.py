@@ -50,6 +50,9 @@ class Images:
             return Images(self._source, self._rows[_host_index(index)].reshape(-1))
         return Images(self._source, self._rows[index])
 
+    def __deepcopy__(self, memo: object) -> "Images":
+        return self  # immutable; a real copy would duplicate the whole dataset
+
     @staticmethod
     def cat(parts: Sequence["Images"]) -> "Images":
         source = parts[0]._source

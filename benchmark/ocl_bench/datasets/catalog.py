@@ -47,14 +47,15 @@ def add_dataset(name: str, path: Path, *, replace: bool = False) -> Dataset:
             f"'{name}' cannot name a dataset. Use up to 64 lower-case letters, digits, _ and -."
         )
     store = _store_of(name)
+    read = KNOWN_DATASETS[name].read if name in KNOWN_DATASETS else read_any
     with _lock(store):
         if replace or not store.exists():
-            _import(path, store, _reader_of(name))
+            _import(path, store, read)
             return Dataset(name, store)
         # Adding the same data again is harmless. Other data must not displace it unasked.
         stored = Dataset(name, store)
         with tempfile.TemporaryDirectory(dir=home(), prefix="comparing-") as folder:
-            _import(path, Path(folder, store.name), _reader_of(name))
+            _import(path, Path(folder, store.name), read)
             offered = Dataset(name, Path(folder, store.name)).header
         if offered.fingerprint != stored.header.fingerprint:
             raise UserError(f"'{name}' already holds other data. Use another name, or --replace.")
@@ -74,13 +75,12 @@ def _open_path(path: Path) -> Dataset:
     listing = [(str(f.relative_to(path)), f.stat().st_size, f.stat().st_mtime_ns) for f in files]
     key = hash_of([FORMAT_VERSION, str(path.resolve()), listing])
     store = home() / "cache" / "imports" / f"{key[:32]}.arrow"
+    _import_once(store, lambda: _import(path, store, read_any))
     name = path.resolve().name if path.is_dir() else path.name.partition(".")[0]
-    name = "core50" if name == "core50_128x128" else name  # its split needs its own reader
-    _import_once(store, lambda: _import(path, store, _reader_of(name)))
-    dataset = Dataset(name, store)
-    # The official data gets its own name, and so its own protocol, under any folder name.
+    dataset = Dataset(name.lower() if name.lower() in KNOWN_DATASETS else name, store)
+    # A known dataset gets its own name, and so its own protocol, under any folder name.
     for known_name, known in KNOWN_DATASETS.items():
-        if known.fingerprint == dataset.header.fingerprint:
+        if known.matches(dataset.header):
             dataset.name = known_name
     return dataset
 
@@ -134,10 +134,6 @@ def _import_once(store: Path, write: Callable[[], None]) -> None:
         with _lock(store):
             if not store.exists():  # another process may have imported it while this one waited
                 write()
-
-
-def _reader_of(name: str) -> Callable[[Path], Source]:
-    return KNOWN_DATASETS[name].read if name in KNOWN_DATASETS else read_any
 
 
 def _store_of(name: str) -> Path:

@@ -16,6 +16,11 @@ _CATEGORIES = (
 _FOLDERS = re.compile(r"s(\d+)/o([1-9]|[1-4]\d|50)")
 
 
+def looks_like_core50(files: list[Path]) -> bool:
+    frames = [file for file in files if file.suffix == ".png"]
+    return bool(frames) and all(re.fullmatch(r"C_\d\d_\d\d_\d{3}", f.stem) for f in frames)
+
+
 def read_core50(path: Path) -> Source:
     files = list_images(path) if path.is_dir() else []
     if not files:

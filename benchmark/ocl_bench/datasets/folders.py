@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from pathlib import Path
 
-from ocl_bench.datasets.source import SPLIT_NAMES, Sample, Source, assign_splits
+from ocl_bench.datasets.source import SPLIT_NAMES, Sample, Source, assign_splits, split_mentioned
 from ocl_bench.errors import UserError
 
 IMAGE_SUFFIXES = {
@@ -66,14 +66,16 @@ def _folder_levels(root: Path, files: list[Path]) -> list[list[str]]:
 def _pop_split_level(root: Path, levels: list[list[str]]) -> list[str] | None:
     # The last level always holds classes: CIFAR-100 has a class called "train".
     for index, level in enumerate(levels[:-1]):
-        others = sorted(name for name in set(level) if name.lower() not in SPLIT_NAMES)
-        if not others:
-            return [name.lower() for name in levels.pop(index)]
-        if len(others) < len(set(level)):
+        splits = {name: split_mentioned(name) for name in sorted(set(level))}
+        mentioned = set(splits.values()) - {None}
+        if len(mentioned) < 2 and not any(name.lower() in SPLIT_NAMES for name in splits):
+            continue  # domains, even if one is called "train station"
+        if len(mentioned) < len(splits):
             raise UserError(
-                f"In {root}, the folder '{others[0]}' lies beside split folders but is no split. "
+                f"In {root}, the folders {', '.join(splits)} are not one for each split. "
                 "Name the splits train and test (or val), and move other folders away."
             )
+        return [str(splits[name]) for name in levels.pop(index)]
     return None
 
 

@@ -100,6 +100,9 @@ def _describe(entries: list[_Entry], notes: tuple[str, ...]) -> StoreHeader:
             notes += (
                 f"Never scored, for lack of {lacking} images: {listed} ({len(names)} in all).",
             )
+    training_digests = {entry.digest for entry in entries if not entry.is_test}
+    if shared := sum(entry.is_test and entry.digest in training_digests for entry in entries):
+        notes += (f"Test images that are also training images: {shared:,}.",)
     test_count = sum(entry.is_test for entry in entries)
     return StoreHeader(
         format_version=FORMAT_VERSION,

@@ -25,6 +25,11 @@ class KnownDataset:
     origin: Download | Path | None  # a Path is a file in this package; None is a manual download
     read: Callable[[Path], Source] = read_any
     fingerprint: str | None = None
+    domain_names: tuple[str, ...] = ()  # where they are distinctive
+
+    def matches(self, header: StoreHeader) -> bool:
+        """Whether a store holds this dataset, or a version of it."""
+        return header.fingerprint == self.fingerprint or header.domain_names == self.domain_names
 
     def departure(self, header: StoreHeader) -> str | None:
         """A sentence on how a stored copy differs from the official data, if it visibly does."""
@@ -62,6 +67,7 @@ KNOWN_DATASETS = {
             "md5:745f3373fed08d69343f1058ee559e13",
         ),
         read=read_core50,
+        domain_names=tuple(f"s{recording:02}" for recording in range(1, 12)),
     ),
     "fashion_styles": KnownDataset(
         title="Fashion styles",
@@ -77,5 +83,6 @@ KNOWN_DATASETS = {
         image_count=9_991,
         stored_side=224,
         origin=None,
+        domain_names=("art_painting", "cartoon", "photo", "sketch"),
     ),
 }

@@ -1,14 +1,20 @@
 """Read Parquet files as the `datasets` library writes them."""
 
 import json
-import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ocl_bench.datasets.source import SPLIT_NAMES, Sample, Source, Split, assign_splits
+from ocl_bench.datasets.source import (
+    SPLIT_NAMES,
+    Sample,
+    Source,
+    Split,
+    assign_splits,
+    split_mentioned,
+)
 from ocl_bench.errors import UserError, briefly
 
 _IMAGE_COLUMNS = ("image", "img")
@@ -17,6 +23,12 @@ _LABEL_COLUMNS = ("fine_label", "label", "labels", "class_name", "class")
 
 def read_parquet(root: Path, files: list[Path]) -> Source:
     shards = [_Shard(root, file) for file in files]
+    unnamed = [shard.file for shard in shards if not shard.names_its_split]
+    if 0 < len(unnamed) < len(shards):
+        raise UserError(
+            f"{unnamed[0]} names no split, though other files do. "
+            "Put train or test in its name, or move it away."
+        )
     splits = [split for shard in shards for split in shard.splits]
     roles, notes = assign_splits(splits)
     samples = (sample for shard in shards for sample in shard.samples(roles))
@@ -35,10 +47,12 @@ class _Shard:
         count = len(self.class_names)
         domain_column, split_column = self._find("domain"), self._find("split")
         self.domains = self._names(domain_column) if domain_column else [""] * count
+        split_in_path = _split_in_path(root, file)
+        self.names_its_split = bool(split_column or split_in_path)
         if split_column:
             self.splits = [(name or "").lower() for name in self._names(split_column)]
         else:
-            self.splits = [_split_in_path(root, file)] * count
+            self.splits = [split_in_path or "train"] * count
         if unknown := sorted(set(self.splits).difference(SPLIT_NAMES)):
             raise UserError(
                 f"{file} has the split '{unknown[0]}'. Name the splits train and test (or val)."
@@ -76,20 +90,23 @@ class _Shard:
 
     def _names(self, column: str) -> list[str | None]:
         """A column's values as names; `datasets` keeps those of its numbers in the metadata."""
+        values = pq.read_table(self.file, columns=[column], partitioning=None)[column].to_pylist()
+        if not all(isinstance(value, str | int | None) for value in values):
+            raise UserError(
+                f"In {self.file}, the column '{column}' holds {self.schema.field(column).type}. "
+                "It must hold one name or whole number for each image."
+            )
         metadata = json.loads((self.schema.metadata or {}).get(b"huggingface", "{}"))
         names = metadata.get("info", {}).get("features", {}).get(column, {}).get("names")
-        values = pq.read_table(self.file, columns=[column], partitioning=None)[column].to_pylist()
         if names:
-            by_number = dict(enumerate(names))
+            by_number: dict[object, str] = dict(enumerate(names))
             return [by_number.get(value) for value in values]
         # -1 is the library's mark for an unlabelled row.
         return [None if value in (None, -1) else str(value) for value in values]
 
 
-def _split_in_path(root: Path, file: Path) -> str:
-    """The split that a file's name, or else a folder above it, mentions."""
-    for part in reversed(file.relative_to(root).parts):
-        for word in re.findall("[a-z]+", part.lower()):
-            if word in SPLIT_NAMES:
-                return str(word)
-    return "train"
+def _split_in_path(root: Path, file: Path) -> str | None:
+    """A folder named for a split, or else the split that the file's or a folder's name mentions."""
+    parts = file.relative_to(root).parts
+    named = [part for part in parts[:-1] if part.lower() in SPLIT_NAMES]
+    return next(filter(None, map(split_mentioned, [*named, *reversed(parts)])), None)

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ocl_bench.datasets.cifar100 import find_official_folder, read_cifar100
+from ocl_bench.datasets.core50 import looks_like_core50, read_core50
 from ocl_bench.datasets.folders import list_files, read_folders
 from ocl_bench.datasets.parquet import read_parquet
 from ocl_bench.datasets.source import Source
@@ -21,9 +22,10 @@ def read_any(path: Path) -> Source:
         return read_parquet(path.parent, [path])
     if official := find_official_folder(path):
         return read_cifar100(official)
-    if shards := [file for file in list_files(path) if _is_parquet(file)]:
+    files = list_files(path)
+    if shards := [file for file in files if _is_parquet(file)]:
         return read_parquet(path, shards)
-    return read_folders(path)
+    return read_core50(path) if looks_like_core50(files) else read_folders(path)
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
@@ -16,7 +17,7 @@ Pixels = NDArray[np.uint8]
 Split = Literal["train", "test"]
 
 # In order of preference as the test split.
-HELD_OUT_NAMES = ("test", "testing", "val", "valid", "validation")
+HELD_OUT_NAMES = ("test", "testing", "val", "valid", "validation", "dev", "eval")
 TRAIN_NAMES = ("train", "training")
 SPLIT_NAMES = TRAIN_NAMES + HELD_OUT_NAMES
 
@@ -35,6 +36,13 @@ class Source:
     samples: Iterable[Sample]
     count: int
     notes: tuple[str, ...] = ()  # what a reader of results should know
+
+
+def split_mentioned(name: str) -> str | None:
+    """The first split among a name's words, as in `seg_train`, `TestSet` or `test-00001`."""
+    words: list[str] = re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
+    stems = (word.lower().removesuffix("set") for word in words)
+    return next((stem for stem in stems if stem in SPLIT_NAMES), None)
 
 
 def assign_splits(names: Iterable[str]) -> tuple[dict[str, Split | None], tuple[str, ...]]:

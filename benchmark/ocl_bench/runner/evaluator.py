@@ -61,13 +61,17 @@ class Evaluator:
             for start in range(0, len(rows), size):
                 images = self._pool.images(rows[start : start + size])
                 scores = _checked(method.predict(images, classes), len(images), seen).to(device)
-                valid &= (scores < torch.inf).all()  # false for NaN too
-                predicted[start : start + size] = scores.argmax(1)
+                best = scores.max(1)  # NaN if the row has one
+                valid &= best.values.isfinite().all()
+                predicted[start : start + size] = best.indices
         method.train()
         for module, training in modes:
             module.training = training
         if not valid:
-            raise UserError("The method's scores hold NaN or +inf, so the run has no result.")
+            raise UserError(
+                "The method's scores hold NaN or +inf, or only -inf for some image, so the run has "
+                "no result."
+            )
         return Predictions(self._truth[tested], predicted.cpu().numpy(), self._domains[tested])
 
 

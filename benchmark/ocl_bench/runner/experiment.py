@@ -24,7 +24,7 @@ from ocl_bench.runner.randomness import seeded
 from ocl_bench.runner.request import Request
 from ocl_bench.runner.schedule import schedule
 from ocl_bench.runner.streams import StreamPlan, save_manifest
-from ocl_bench.settings import differences
+from ocl_bench.settings import differences, json_values
 from ocl_scenarios.manifest import Manifest, ManifestHeader
 
 _LIBRARIES = ("ocl-bench", "torch", "torchvision", "timm", "open_clip_torch", "numpy", "pillow")
@@ -38,6 +38,9 @@ class Experiment:
         )
         for note in self.plan.notes:
             say(note)
+        class_names = self.plan.dataset.header.class_names
+        if request.method.cls.needs_text and all(name.isdigit() for name in class_names):
+            say("The class names are numbers, and they are all that the text encoder is told.")
         self.backbone = request.backbone.load()
         self._weights = self.backbone.fingerprint()
         resolved = {"precision": request.precision, "image_size": self._fitting_image_size()}
@@ -68,6 +71,7 @@ class Experiment:
         if finished := folder.find_record(out, info):
             say(f"Seed {seed} is already finished (run {info.id}), so it is not repeated.")
             return finished
+        say(f"Seed {seed}: {len(manifest):,} training and {len(self._test):,} test images.")
         manifest_path = folder.manifest_path(out, manifest.header)
         save_manifest(manifest, manifest_path)
         try:
@@ -160,7 +164,7 @@ class Experiment:
                 paper=method.cls.paper,
                 version=method.cls.version,
                 source_hash=method.source_hash,
-                config=request.config.model_dump(mode="json"),
+                config=json_values(request.config),
             ),
             backbone=record.BackboneInfo(
                 name=spec.name,

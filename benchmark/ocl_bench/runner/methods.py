@@ -1,16 +1,13 @@
 """Find methods. Built-in ones and plugins alike come through the entry-point group."""
 
-import hashlib
 import inspect
-import sys
 from collections import defaultdict
 from dataclasses import dataclass
 from importlib.metadata import EntryPoint, entry_points
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ocl_bench.errors import UserError, briefly, look_up
-from ocl_bench.files import hash_of
+from ocl_bench.runner.plugin_source import source_hash
 
 if TYPE_CHECKING:
     from ocl_bench.contract import Method
@@ -48,23 +45,13 @@ def find_method(name: str) -> RegisteredMethod:
         raise UserError(f"{origin} failed to import: {reason}.") from error
     if not (isinstance(cls, type) and issubclass(cls, Method)):
         raise UserError(f"{origin} is not a subclass of ocl_bench.Method.")
+    if not (isinstance(cls.Config, type) and issubclass(cls.Config, Method.Config)):
+        raise UserError(f"{origin} must declare its settings as `class Config(Method.Config)`.")
     if inspect.isabstract(cls):
         raise UserError(f"{origin} lacks {' and '.join(sorted(cls.__abstractmethods__))}.")
     is_built_in = _package(entry) == "ocl-bench"
-    return RegisteredMethod(name, cls, None if is_built_in else _source_hash(entry, cls))
+    return RegisteredMethod(name, cls, None if is_built_in else source_hash(entry, cls))
 
 
 def _package(entry: EntryPoint) -> str:
     return entry.dist.name if entry.dist else entry.module
-
-
-def _source_hash(entry: EntryPoint, cls: type) -> str:
-    """Hash the plugin's whole package, so that an edit to a helper counts too."""
-    digests = []
-    for name in sorted({module.partition(".")[0] for module in (entry.module, cls.__module__)}):
-        module = sys.modules[name]
-        folders = map(Path, getattr(module, "__path__", ()))
-        files = [file for folder in folders for file in sorted(folder.rglob("*.py"))]
-        for file in files or [Path(inspect.getfile(module))]:
-            digests.append(hashlib.sha256(file.read_bytes()).hexdigest())
-    return hash_of([cls.__qualname__, digests])

@@ -1,5 +1,7 @@
 """One split's images on the run's device, with their frozen features cached."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
@@ -124,8 +126,7 @@ class ImagePool:
         """Every block's class token is kept, so that no later method repeats the pass."""
         span, engine = self._span(chunk), self._tower.engine
         before = engine.flops
-        # A method may call this inside an autocast of its own, which must not reach the cache.
-        with torch.autocast(self.device.type, enabled=False):
+        with _unaffected_by_the_method(self.device):
             encoding = self._tower(self.inputs(torch.arange(span.start, span.stop)))
         tensors = {str(block): tokens for block, tokens in enumerate(encoding.by_block)}
         tensors |= {"features": encoding.features, "flops": torch.tensor(engine.flops - before)}
@@ -134,3 +135,15 @@ class ImagePool:
         with atomic_path(path) as partial:
             save_file(tensors, partial)
         return tensors
+
+
+@contextmanager
+def _unaffected_by_the_method(device: torch.device) -> Iterator[None]:
+    """A method's own autocast, or its choice of TF32, must not reach the shared cache."""
+    chosen = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("highest")
+    try:
+        with torch.autocast(device.type, enabled=False):
+            yield
+    finally:
+        torch.set_float32_matmul_precision(chosen)
