@@ -1,0 +1,35 @@
+"""Files that a release wrote must open, whole, for ever. Never edit those in `stored/`."""
+
+import json
+from pathlib import Path
+
+from ocl_bench.datasets.store import Dataset
+from ocl_bench.records.folder import load_records
+from ocl_scenarios.manifest import Manifest
+
+V1 = Path(__file__).parent / "stored" / "v1"
+
+
+def test_a_version_1_record(cli):
+    [record] = load_records([V1])
+    assert record.model_dump(mode="json") == json.loads((V1 / "record.json").read_text())
+    [run] = json.loads(cli("report", V1, "--runs", "--format=json").stdout)
+    assert (run["id"], run["curve"]) == ("5d66691095a8e2fe", [[8, 100], [13, 100], [17, 100]])
+
+
+def test_a_version_1_manifest():
+    manifest = Manifest.read(V1 / "manifest.parquet")
+    assert manifest.header == load_records([V1])[0].run.stream
+    assert manifest.task_spans() == [range(9), range(9, 18)]
+
+
+def test_a_version_1_store():
+    dataset = Dataset("sample", V1 / "store.arrow")
+    assert dataset.header.fingerprint.startswith("108292ca8f0965d5")
+    for split, count in (("train", 18), ("test", 12)):
+        labels = dataset.labels(split)
+        brightest = dataset.pixels(split, labels.samples).mean((2, 3)).argmax(1)
+        assert len(labels) == count
+        assert [("red", "green", "blue")[channel] for channel in brightest] == [
+            labels.class_names[label] for label in labels.classes
+        ]
