@@ -60,9 +60,6 @@ class Experiment:
             protocol.std or self.backbone.std,
         )
         self.preprocess = Preprocessing(*self._preprocessing, self.device)
-        dataset = self.plan.dataset
-        self._train = dataset.labels("train").first_per_category(protocol.train_per_category)
-        self._test = dataset.labels("test").first_per_category(protocol.test_per_category)
 
     def run(self, seed: int, out: Path) -> record.Record:
         """Run one seed and write its record, unless `out` has that record already."""
@@ -71,7 +68,7 @@ class Experiment:
         if finished := folder.find_record(out, info):
             say(f"Seed {seed} is already finished (run {info.id}), so it is not repeated.")
             return finished
-        say(f"Seed {seed}: {len(manifest):,} training and {len(self._test):,} test images.")
+        say(f"Seed {seed}: {len(manifest):,} training and {len(self.plan.test):,} test images.")
         manifest_path = folder.manifest_path(out, manifest.header)
         save_manifest(manifest, manifest_path)
         try:
@@ -104,8 +101,8 @@ class Experiment:
     @cached_property
     def _pixels(self) -> dict[Split, PixelPool]:
         return {
-            "train": PixelPool(self.plan.dataset, "train", self._train.samples, self.device),
-            "test": PixelPool(self.plan.dataset, "test", self._test.samples, self.device),
+            "train": PixelPool(self.plan.dataset, "train", self.plan.train.samples, self.device),
+            "test": PixelPool(self.plan.dataset, "test", self.plan.test.samples, self.device),
         }
 
     def _execute(self, manifest: Manifest) -> record.Outcome:
@@ -114,14 +111,14 @@ class Experiment:
         self.backbone.engine.flops = 0
         train, test = self.pool("train"), self.pool("test")
         classes, labels = manifest.classes_by_arrival()
-        rows = torch.from_numpy(np.searchsorted(self._train.samples, manifest.samples))
+        rows = torch.from_numpy(np.searchsorted(self.plan.train.samples, manifest.samples))
         steps = schedule(manifest.task_spans(), protocol.batch_size, protocol.eval_period)
         stream = Stream(train.images(rows), labels, classes, steps)
         method = registered.cls(self.request.config, self.context(seed)).to(self.device)
 
-        evaluator = Evaluator(test, self._test, classes)
+        evaluator = Evaluator(test, self.plan.test, classes)
         trace = run_stream(method, stream, evaluator, f"{registered.name}, seed {seed}")
-        last, domains = trace.last_predictions, self._test.domain_names
+        last, domains = trace.last_predictions, self.plan.test.domain_names
         trainable, total = parameter_counts(method)
         return record.Outcome(
             classes=classes,

@@ -1,6 +1,7 @@
 """From a track, a scenario and a dataset to a manifest. Needs no torch."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,6 +11,7 @@ from ocl_bench.files import atomic_path
 from ocl_bench.protocol import Protocol
 from ocl_bench.settings import configure
 from ocl_bench.tracks import Track
+from ocl_scenarios.labels import LabelTable
 from ocl_scenarios.manifest import Manifest
 from ocl_scenarios.scenario import Scenario
 
@@ -43,9 +45,16 @@ class StreamPlan:
             )
         return notes
 
+    @cached_property
+    def train(self) -> LabelTable:
+        return self.dataset.labels("train").first_per_category(self.protocol.train_per_category)
+
+    @cached_property
+    def test(self) -> LabelTable:
+        return self.dataset.labels("test").first_per_category(self.protocol.test_per_category)
+
     def manifest(self, seed: int) -> Manifest:
-        labels = self.dataset.labels("train").first_per_category(self.protocol.train_per_category)
-        return Manifest.build(self.scenario, labels, self.dataset.header.fingerprint, seed)
+        return Manifest.build(self.scenario, self.train, self.dataset.header.fingerprint, seed)
 
 
 def default_dataset(track: Track, scenario: Scenario) -> str:
