@@ -1,5 +1,9 @@
 """Pool the seeds of each row."""
 
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+from typing import Any
+
 import pandas as pd
 
 METRICS = {"a_auc": "A_auc", "a_last": "A_last", "a_avg": "A_avg", "forgetting": "Forgetting"}
@@ -13,6 +17,8 @@ ROW_IDENTITY = {
     "precision": "precision",
 }
 ROW_KEY = ["board", "method", *ROW_IDENTITY]
+
+_Row = dict[Hashable, Any]
 
 
 def pool_seeds(runs: pd.DataFrame) -> pd.DataFrame:
@@ -52,18 +58,26 @@ def pool_curves(runs: pd.DataFrame) -> pd.DataFrame:
 def _labels(rows: pd.DataFrame) -> "pd.Series[str]":
     """The method, its changed settings, and whatever else tells it from a namesake."""
     labels = {}
-    mixed_precision = rows.groupby("board")["precision"].transform("nunique") > 1
-    for _, namesakes in rows.groupby(["board", "method", "settings", "backbone"]):
-        differing = [field for field in ROW_IDENTITY if namesakes[field].nunique() > 1]
-        if mixed_precision[namesakes.index[0]] and "precision" not in differing:
+    groups: dict[tuple[str, ...], dict[Hashable, _Row]] = defaultdict(dict)
+    precisions = rows.groupby("board")["precision"].nunique()
+    for index, row in rows.to_dict("index").items():  # pandas is slow on many small groups
+        groups[row["board"], row["method"], row["settings"], row["backbone"]][index] = row
+    for (board, *_), namesakes in groups.items():
+        differing = [field for field in ROW_IDENTITY if _distinct(namesakes.values(), [field]) > 1]
+        if precisions[board] > 1 and "precision" not in differing:
             differing.append("precision")
         if len(differing) > 1 and "method_config" in differing:  # it is long, so a last resort
             others = [field for field in differing if field != "method_config"]
-            differing = differing if namesakes.duplicated(others).any() else others
-        for index, row in namesakes.iterrows():
+            if _distinct(namesakes.values(), others) == len(namesakes):
+                differing = others
+        for index, row in namesakes.items():
             details = [row["settings"]] if row["settings"] else []
             for field in differing:
                 value = row[field] if field == "method_config" else str(row[field])[:8]
                 details.append(f"{ROW_IDENTITY[field]} {value}")
             labels[index] = row["method"] + (f" ({', '.join(details)})" if details else "")
     return pd.Series(labels)
+
+
+def _distinct(rows: Iterable[_Row], fields: list[str]) -> int:
+    return len({tuple(row[field] for field in fields) for row in rows})

@@ -10,7 +10,10 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from pydantic import ValidationError
 
+from ocl_bench.records.folder import each_record
+from ocl_bench.records.record import Counts
 from ocl_leaderboard.report import render
 from ocl_leaderboard.site import write_site
 from ocl_leaderboard.statistics import pool_curves, pool_seeds
@@ -157,6 +160,25 @@ def test_bad_records_are_named_and_skipped(run, cli):
     assert [row["n"] for row in json.loads(result.stdout)] == [1]
     for phrase in ("cut.json", "a newer ocl-bench wrote it", "id does not match its settings"):
         assert phrase in result.stderr
+
+
+@pytest.mark.parametrize("correct", [[-1], [9], [1, 1]])
+def test_impossible_counts_are_refused(correct):
+    with pytest.raises(ValidationError):
+        Counts(correct=correct, total=[8])
+
+
+def test_leaving_out_confusions_changes_nothing_else(run, tmp_path):
+    run("ncm")
+    [file] = Path("results").rglob("*.json")
+    [whole] = each_record([file])
+    [light] = each_record([file], confusions=False)
+    assert whole.outcome.confusions
+    assert light.model_dump() == whole.model_dump() | {
+        "outcome": whole.outcome.model_dump() | {"confusions": ()}
+    }
+    file.write_text(json.dumps(json.loads(file.read_text()), indent=2), encoding="utf-8-sig")
+    assert list(each_record([file], confusions=False)) == [whole]
 
 
 def test_an_empty_folder_says_what_to_run(cli):

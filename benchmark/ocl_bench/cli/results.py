@@ -57,12 +57,13 @@ def leaderboard(folders: tuple[Path, ...], out: Path, serve: bool) -> None:
 
 
 def _load(folders: tuple[Path, ...]) -> "pd.DataFrame":
-    from ocl_bench.records.folder import load_records
+    from ocl_bench.records.folder import each_record
     from ocl_bench.records.frame import runs_frame
 
     folders = folders or (Path("results"),)
-    if records := load_records(folders):
-        return runs_frame(records)
+    runs = runs_frame(each_record(folders, confusions=False))
+    if len(runs):
+        return runs
     raise UserError(
         f"There are no records in {', '.join(map(str, folders))}. Make one with "
         "`ocl-bench run --method sit_clip --scenario mid_blurry`."

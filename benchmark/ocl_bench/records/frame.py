@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterable
-from dataclasses import asdict
 from typing import Any
 
 import pandas as pd
@@ -32,7 +31,7 @@ def _row(record: Record) -> dict[str, Any]:
         "backbone": run.backbone.name + weights,
         "track": run.track.name,
         "seed": run.stream.seed,
-        **asdict(compute_metrics(outcome.evaluations)),
+        **vars(compute_metrics(outcome.evaluations)),
         "samples": outcome.evaluations[-1].samples_seen,
         "eval_period": run.protocol.eval_period,
         **outcome.cost.model_dump(),

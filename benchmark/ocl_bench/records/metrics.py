@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from statistics import fmean
 
 from ocl_bench.records.record import Counts, Evaluation
@@ -39,9 +40,8 @@ def compute_metrics(evaluations: Sequence[Evaluation]) -> Metrics:
 def _forgetting(task_ends: Sequence[Evaluation]) -> float | None:
     """A class's best earlier accuracy minus its last, averaged over those that were ever right."""
     *earlier, last = task_ends
-    drops = []
-    for label, total in enumerate(last.total):  # a class's total is the same at every evaluation
-        best = max((end.correct[label] for end in earlier if label < len(end.correct)), default=0)
-        if best:
-            drops.append(100 * (best - last.correct[label]) / total)
+    bests = map(max, zip_longest(*(end.correct for end in earlier), fillvalue=0))
+    # A class's total is the same at every evaluation. Classes that arrived last have no best.
+    classes = zip(bests, last.correct, last.total, strict=False)
+    drops = [100 * (best - correct) / total for best, correct, total in classes if best]
     return fmean(drops) if drops else None

@@ -1,8 +1,9 @@
 """The record format. It holds counts, never a path, a host name or a user name."""
 
+from operator import gt
 from typing import Any, Literal, Self
 
-from pydantic import Field, NonNegativeInt, model_validator
+from pydantic import Field, model_validator
 
 from ocl_bench.files import hash_of
 from ocl_bench.protocol import Protocol
@@ -69,12 +70,16 @@ class RunInfo(Settings):
 class Counts(Settings):
     """Test images classified correctly, and tested, in each of some groups."""
 
-    correct: tuple[NonNegativeInt, ...]
-    total: tuple[NonNegativeInt, ...]
+    correct: tuple[int, ...]
+    total: tuple[int, ...]
 
     @model_validator(mode="after")
     def _possible(self) -> Self:
-        if any(correct > total for correct, total in zip(self.correct, self.total, strict=True)):
+        if len(self.correct) != len(self.total):
+            raise ValueError("correct and total differ in length")
+        if min(self.correct, default=0) < 0:  # twice as fast as a bound on each number
+            raise ValueError("a count is negative")
+        if any(map(gt, self.correct, self.total)):
             raise ValueError("more images are correct than were tested")
         return self
 
