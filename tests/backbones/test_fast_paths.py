@@ -14,7 +14,7 @@ from torch.testing import assert_close
 from torch.utils.flop_counter import FlopCounterMode
 from torchvision.transforms.functional import pil_to_tensor
 
-from ocl_bench.backbones import from_open_clip, from_timm
+from ocl_bench.backbones import cpu_products, from_open_clip, from_timm
 from ocl_bench.backbones.block import Attachment
 from ocl_bench.backbones.image_tower import FrozenPass
 from ocl_bench.backbones.preprocessing import Preprocessing
@@ -139,3 +139,16 @@ def test_batched_resizing_equals_pillows(interpolation, size):
     ours = prepare(pil_to_tensor(image)[None])[0]
     # Pillow rounds to whole grey levels after each axis.
     assert_close(255 * (ours * std + mean), resized.float(), atol=1.2, rtol=0)
+
+
+@pytest.mark.skipif(not cpu_products._HAS_FAST_CONVOLUTIONS, reason="this CPU does not use them")
+def test_large_products_as_convolutions_equal_the_librarys_block():
+    vit = timm.create_model("vit_small_patch16_224", depth=1, num_classes=0).eval()
+    tower, block = from_timm.adopt("vit", vit).image, vit.blocks[0].requires_grad_()
+    tokens = torch.randn(6, 197, 384, requires_grad=True)
+    with FlopCounterMode(display=False) as counter:
+        ours = tower.step(0, tokens, Attachment(), final=False)
+    products = counter.get_flop_counts()["Global"]
+    assert products[torch.ops.aten.convolution] == 2 * 6 * 197 * 12 * 384**2  # all four layers
+    leaves = [tokens, block.attn.qkv.weight, block.mlp.fc2.weight, block.mlp.fc1.bias]
+    assert_same_with_gradients(ours, block(tokens), leaves)

@@ -99,6 +99,26 @@ def test_new_classes_and_short_batches_compile_nothing_new(rig, method):
     assert 0 < counts[0] == counts[-1] <= 10
 
 
+def test_image_graphs_keep_their_fixed_length_after_text_has_varied(rig):
+    shapes = []
+
+    def backend(graph, inputs):
+        traced = (
+            node.meta.get("example_value") for node in graph.graph.find_nodes(op="placeholder")
+        )
+        shapes.extend(each.shape for each in traced if getattr(each, "ndim", 0) == 3)
+        return graph
+
+    torch.compiler.reset()
+    built = rig("sit_clip")
+    built.experiment.backbone.engine.compile(backend)
+    built.warm_up(steps=1)
+    with torch.no_grad():
+        built.method.predict(built.images(range(7)), NAMES[:4])
+    lengths = [shape[1] for shape in shapes if shape[2] == built.experiment.backbone.image.width]
+    assert set(map(str, lengths)) == {"1", "5"}
+
+
 def test_a_compiled_block_can_be_differentiated_twice_over(rig):
     torch.compiler.reset()
     built = rig("coda_p")

@@ -1,6 +1,7 @@
 """How blocks are executed: their precision, their compilation, and the count of their work."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ocl_bench.backbones.block import Attachment, Block
+from ocl_bench.backbones.cpu_products import fast_products
 from ocl_bench.errors import UserError, briefly
 
 # A graph for each tower, kind of attachment, last or inner block, and gradient mode. Past its
@@ -34,7 +36,9 @@ class Engine:
         # Otherwise a method that passes `retain_graph=True` would fail on a GPU alone.
         torch._functorch.config.donated_buffer = False
         torch._dynamo.config.recompile_limit = _GRAPH_LIMIT
-        self._compiled = torch.compile(Block.forward, backend=backend)
+        # Only marked sizes vary. Left to guess, torch would take the text tower's varying length
+        # for the image tower's too, and build slower kernels for it.
+        self._compiled = torch.compile(Block.forward, backend=backend, dynamic=False)
 
     @property
     def is_compiled(self) -> bool:
@@ -59,7 +63,8 @@ class Engine:
         with self.autocast(tokens):
             # torch compiles anew for a size of 1, which is rare enough to run uncompiled.
             if self._compiled is None or len(tokens) == 1:
-                output = Block.forward(*arguments)
+                with fast_products(tokens) if self.dtype == torch.float32 else nullcontext():
+                    output = Block.forward(*arguments)
             else:
                 _mark_varying_sizes(*arguments[1:])
                 try:

@@ -43,7 +43,7 @@ class Images:
         self._source, self._rows = source, rows
 
     def __len__(self) -> int:
-        return len(self._rows)
+        return self._rows.shape[0]
 
     def __getitem__(self, index: int | slice | Sequence[int] | Tensor) -> "Images":
         if not isinstance(index, slice):

@@ -52,22 +52,21 @@ class Evaluator:
         tested, device = self._truth < seen, self._pool.device
         rows, classes = torch.from_numpy(self._rows[tested]), tuple(self._classes[:seen])
         predicted = torch.zeros(len(rows), dtype=torch.int64, device=device)
-        valid = torch.ones((), dtype=torch.bool, device=device)
+        highest = torch.zeros(len(rows), dtype=torch.float64, device=device)
         size = hardware.inference_batch_size(device)
         # Restored module by module, since a method may keep some of its parts in eval mode.
         modes = [(module, module.training) for module in method.modules()]
         method.eval()
         with isolated_randomness(device):
             for start in range(0, len(rows), size):
-                images = self._pool.images(rows[start : start + size])
+                span = slice(start, start + size)
+                images = self._pool.images(rows[span])
                 scores = _checked(method.predict(images, classes), len(images), seen).to(device)
-                best = scores.max(1)  # NaN if the row has one
-                valid &= best.values.isfinite().all()
-                predicted[start : start + size] = best.indices
+                highest[span], predicted[span] = scores.max(1)  # NaN if the row has one
         method.train()
         for module, training in modes:
             module.training = training
-        if not valid:
+        if not highest.isfinite().all():
             raise UserError(
                 "The method's scores hold NaN or +inf, or only -inf for some image, so the run has "
                 "no result."
