@@ -104,8 +104,8 @@ def experiment(tiny_options):
 def rig(experiment):
     def build(method, *settings, **options):
         built = experiment(method, *settings, **options)
-        learner = built.request.method.cls(built.request.config, built.context(seed=1))
-        return Rig(built, built.pool("train"), learner)
+        pool = built.pool("train")
+        return Rig(built, pool, built.new_method(1, pool))
 
     return build
 

@@ -142,7 +142,7 @@ def test_the_terms_attach_to_another_host_through_its_settings(rig):
         gtp: GtpConfig = GtpConfig()
 
     plain, built = rig("coda_p").warm_up(), rig("coda_p")
-    built.method = CodaPrompt(Config(), built.experiment.context(seed=1))
+    built.method = CodaPrompt(Config(), built.method.context)
     assert not torch.equal(built.warm_up().method.prompts, plain.method.prompts)
 
 

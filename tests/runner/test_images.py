@@ -69,7 +69,8 @@ def test_a_method_cannot_spoil_the_cache_or_the_next_run(rig):
     images = built.images([0, 1])
     images.frozen().zero_()
     assert images.frozen().all()
-    assert built.experiment.context(seed=2).backbone.image(images.inputs()).features.all()
+    following = built.experiment.new_method(2, built.pool)
+    assert following.context.backbone.image(images.inputs()).features.all()
 
 
 def test_images_index_and_join_like_their_pixels(experiment):

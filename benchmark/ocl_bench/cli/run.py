@@ -27,6 +27,12 @@ from ocl_bench.cli import options
 @options.assignments
 @click.option("--device", help="cpu, cuda or cuda:N.  [default: cuda if there is a GPU]")
 @click.option(
+    "--checkpoint-seconds",
+    type=click.FloatRange(min=0),
+    metavar="S",
+    help="Save the run this often, so that the same command can resume it.  [default: never]",
+)
+@click.option(
     "--out",
     type=options.UserPath(file_okay=False, writable=True),
     default="results",
@@ -43,6 +49,7 @@ def run(
     seeds: tuple[int, ...],
     assignments: tuple[str, ...],
     device: str | None,
+    checkpoint_seconds: float | None,
     out: Path,
 ) -> None:
     """Take a method through a stream, and write a record for each seed."""
@@ -72,7 +79,8 @@ def run(
         f"on {request.device} in {request.precision}."
     )
     for seed in dict.fromkeys(seeds):
-        metrics = compute_metrics(experiment.run(seed, out).outcome.evaluations)
+        record = experiment.run(seed, out, checkpoint_seconds)
+        metrics = compute_metrics(record.outcome.evaluations)
         forgetting = "-" if metrics.forgetting is None else f"{metrics.forgetting:.2f}"
         click.echo(
             f"{method}  seed {seed}  A_auc {metrics.a_auc:.2f}  A_last {metrics.a_last:.2f}  "
@@ -89,6 +97,7 @@ def run(
         *(("seed", seed) for seed in seeds),
         *(("set", assignment) for assignment in assignments),
         ("device", request.device),
+        ("checkpoint-seconds", checkpoint_seconds),
         ("out", out),
     ]
     words = [

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
@@ -40,3 +40,14 @@ class Method(nn.Module, ABC):
 
         It must not change what the method learns, and no row may depend on the other images.
         """
+
+    def save_state(self) -> Any:
+        """All that the method has learned, as tensors, numbers, strings, lists and dicts.
+
+        As with `state_dict`, the tensors are the method's own and not copies.
+        """
+        return self.context._capture(self)
+
+    def load_state(self, state: Any) -> None:
+        """Make a newly constructed method continue from what `save_state` returned."""
+        self.context._restore(self, state)

@@ -9,13 +9,15 @@ import numpy as np
 import torch
 
 from ocl_bench.backbones.preprocessing import Preprocessing
-from ocl_bench.contract import Context
+from ocl_bench.contract import Context, Method
+from ocl_bench.contract.images import ImageSource
 from ocl_bench.datasets.source import Split
 from ocl_bench.errors import UserError
 from ocl_bench.messages import say
 from ocl_bench.protocol import Protocol
 from ocl_bench.records import folder, record
 from ocl_bench.runner import hardware
+from ocl_bench.runner.checkpoint import Checkpoint
 from ocl_bench.runner.evaluator import Evaluator
 from ocl_bench.runner.footprint import parameter_counts
 from ocl_bench.runner.loop import Stream, run_stream
@@ -31,7 +33,8 @@ _LIBRARIES = ("ocl-bench", "torch", "torchvision", "timm", "open_clip_torch", "n
 
 
 class Experiment:
-    def __init__(self, request: Request) -> None:
+    @hardware.advice_on_memory()
+    def __init__(self, request: Request, *, may_compile: bool = True) -> None:
         self.request, self.device = request, request.device
         self.plan = StreamPlan.open(
             request.track, request.scenario, request.dataset, request.protocol_changes
@@ -49,9 +52,11 @@ class Experiment:
         self.backbone.image.embedding.resize(protocol.image_size)
         if self.device.type == "cuda":
             torch.cuda.set_device(self.device)
+        else:
+            hardware.keep_freed_memory()
         self.backbone.to(self.device)
         self.backbone.engine.dtype = hardware.DTYPES[protocol.precision]
-        if hardware.can_compile(self.device):
+        if may_compile and hardware.can_compile(self.device):
             self.backbone.engine.compile()
         self._preprocessing = (
             protocol.image_size,
@@ -61,7 +66,8 @@ class Experiment:
         )
         self.preprocess = Preprocessing(*self._preprocessing, self.device)
 
-    def run(self, seed: int, out: Path) -> record.Record:
+    @hardware.advice_on_memory()
+    def run(self, seed: int, out: Path, checkpoint_seconds: float | None = None) -> record.Record:
         """Run one seed and write its record, unless `out` has that record already."""
         manifest = self.plan.manifest(seed)
         info = self._describe(manifest.header)
@@ -71,14 +77,9 @@ class Experiment:
         say(f"Seed {seed}: {len(manifest):,} training and {len(self.plan.test):,} test images.")
         manifest_path = folder.manifest_path(out, manifest.header)
         save_manifest(manifest, manifest_path)
-        try:
-            with seeded(seed, self.device):
-                outcome = self._execute(Manifest.read(manifest_path))
-        except torch.OutOfMemoryError as error:
-            raise UserError(
-                "The GPU ran out of memory. Free it of other jobs, or choose a smaller --backbone. "
-                "A lower protocol.batch_size also helps, but puts the run on another board."
-            ) from error
+        checkpoint = folder.checkpoint_path(out, info)
+        with seeded(seed, self.device):
+            outcome = self._execute(Manifest.read(manifest_path), checkpoint, checkpoint_seconds)
         made = record.Record(
             format_version=record.FORMAT_VERSION,
             id=info.id,
@@ -88,10 +89,12 @@ class Experiment:
             versions={"python": platform.python_version()} | {n: version(n) for n in _LIBRARIES},
         )
         say(f"Wrote {folder.write_record(out, made)}")
+        checkpoint.unlink(missing_ok=True)
         return made
 
-    def context(self, seed: int) -> Context:
-        return Context(self.backbone, self.preprocess, self.protocol, self.device, seed)
+    def new_method(self, seed: int, train: ImageSource) -> Method:
+        context = Context(self.backbone, self.preprocess, self.protocol, self.device, seed, train)
+        return self.request.method.cls(self.request.config, context).to(self.device)
 
     def pool(self, split: Split) -> ImagePool:
         engine = self.backbone.engine
@@ -105,7 +108,9 @@ class Experiment:
             "test": PixelPool(self.plan.dataset, "test", self.plan.test.samples, self.device),
         }
 
-    def _execute(self, manifest: Manifest) -> record.Outcome:
+    def _execute(
+        self, manifest: Manifest, checkpoint_path: Path, checkpoint_seconds: float | None
+    ) -> record.Outcome:
         registered, seed, protocol = self.request.method, manifest.header.seed, self.protocol
         hardware.reset_peak_memory(self.device)
         self.backbone.engine.flops = 0
@@ -114,10 +119,11 @@ class Experiment:
         rows = torch.from_numpy(np.searchsorted(self.plan.train.samples, manifest.samples))
         steps = schedule(manifest.task_spans(), protocol.batch_size, protocol.eval_period)
         stream = Stream(train.images(rows), labels, classes, steps)
-        method = registered.cls(self.request.config, self.context(seed)).to(self.device)
+        method = self.new_method(seed, train)
+        checkpoint = Checkpoint(checkpoint_path, checkpoint_seconds, method, (train, test))
 
         evaluator = Evaluator(test, self.plan.test, classes)
-        trace = run_stream(method, stream, evaluator, f"{registered.name}, seed {seed}")
+        trace = run_stream(method, stream, evaluator, checkpoint, f"{registered.name}, seed {seed}")
         last, domains = trace.last_predictions, self.plan.test.domain_names
         trainable, total = parameter_counts(method)
         return record.Outcome(
@@ -130,7 +136,7 @@ class Experiment:
                 train_seconds=trace.train_seconds,
                 eval_seconds=trace.eval_seconds,
                 backbone_flops=self.backbone.engine.flops + train.flops + test.flops,
-                peak_memory_bytes=hardware.peak_memory_bytes(self.device),
+                peak_memory_bytes=checkpoint.peak_memory_bytes,
                 trainable_parameters=trainable,
                 total_parameters=total,
                 stored_bytes=trace.stored_bytes,

@@ -1,15 +1,23 @@
 """The device: choosing it, what it can do, and measuring it."""
 
+import ctypes
+import gc
+import os
 import platform
 import re
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 
 import torch
 
-from ocl_bench.errors import UserError
+from ocl_bench.errors import UserError, briefly
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
+# Only torch's own allocator raises OutOfMemoryError. These are the CUDA libraries' and the CPU's.
+_OUT_OF_MEMORY = re.compile(r"out of memory|_ALLOC_FAILED|can't allocate memory", re.IGNORECASE)
 
 
 def choose_device(name: str | None) -> torch.device:
@@ -52,6 +60,37 @@ def inference_batch_size(device: torch.device) -> int:
     return 256 if device.type == "cuda" else 32  # a CPU is fastest while a batch fits its cache
 
 
+def keep_freed_memory() -> None:
+    """Have glibc reuse freed memory, for the rest of the process, as torch does on a GPU.
+
+    By default it returns every large tensor to the system, which must then fault in and clear
+    each page of the next one. Reuse leaves gaps and so raises the peak. A user who is short of
+    memory can set glibc's own variable, which is then left alone.
+    """
+    if platform.libc_ver()[0] == "glibc" and "MALLOC_MMAP_MAX_" not in os.environ:
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_TRIM_THRESHOLD, -1)
+
+
+@contextmanager
+def advice_on_memory() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if not _OUT_OF_MEMORY.search(str(error)):
+            raise
+        raise UserError(
+            f"The run ran out of memory: {briefly(error)}.\n"
+            "You can:\n"
+            "  - stop other jobs on the device, or choose a free one with --device cuda:N;\n"
+            "  - on a GPU, leave protocol.precision at auto, which needs less than fp32;\n"
+            "  - on a CPU, set MALLOC_MMAP_MAX_=65536, which trades speed for memory;\n"
+            "  - choose a smaller --backbone, or --track lite;\n"
+            "  - lower protocol.batch_size, which puts the run on another board."
+        ) from error
+
+
 def describe(device: torch.device) -> str:
     """Enough to tell apart devices that round differently."""
     if device.type == "cuda":
@@ -67,6 +106,7 @@ def synchronize(device: torch.device) -> None:
 
 def reset_peak_memory(device: torch.device) -> None:
     if device.type == "cuda":
+        gc.collect()  # an earlier seed's method may wait in a reference cycle
         torch.cuda.reset_peak_memory_stats(device)
 
 

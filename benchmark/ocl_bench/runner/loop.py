@@ -11,6 +11,7 @@ from ocl_bench.errors import UserError
 from ocl_bench.records.metrics import accuracy
 from ocl_bench.records.record import Evaluation
 from ocl_bench.runner import hardware
+from ocl_bench.runner.checkpoint import Checkpoint, Position
 from ocl_bench.runner.evaluator import Evaluator, Predictions
 from ocl_bench.runner.footprint import stored_bytes
 from ocl_bench.runner.progress import RunProgress, Work
@@ -35,24 +36,34 @@ class Trace:
     stored_bytes: int
 
 
-def run_stream(method: Method, stream: Stream, evaluator: Evaluator, label: str) -> Trace:
+def run_stream(
+    method: Method, stream: Stream, evaluator: Evaluator, checkpoint: Checkpoint, label: str
+) -> Trace:
     context = method.context
     seen_after = (np.maximum.accumulate(stream.labels) + 1).tolist()
     evaluated = [seen_after[step.stop - 1] for step in stream.steps if step.evaluates]
-    training, testing = Work(len(stream.labels)), Work(sum(map(evaluator.image_count, evaluated)))
+    start = checkpoint.resume()
+    evaluations = list(start.evaluations)
+    tested = sum(sum(evaluation.total) for evaluation in evaluations)
+    training = Work(len(stream.labels), start.samples, start.train_seconds)
+    testing = Work(sum(map(evaluator.image_count, evaluated)), tested, start.eval_seconds)
     progress = RunProgress(label, training, testing)
-    evaluations = []
     with progress.bar:
         for step in stream.steps:
             span, seen = slice(step.start, step.stop), seen_after[step.stop - 1]
-            with training.timed(step.stop - step.start):
-                # A copy: a view would carry the labels of the whole stream.
-                labels = torch.tensor(stream.labels[span])
-                method.observe(Batch(stream.images[span], labels, stream.classes[:seen]))
-                if step.evaluates:
-                    hardware.synchronize(context.device)  # or queued steps would count as testing
-            progress.trained()
-            if not step.evaluates:
+            if step.stop > start.samples:
+                with training.timed(step.stop - step.start):
+                    # A copy: a view would carry the labels of the whole stream.
+                    labels = torch.tensor(stream.labels[span])
+                    method.observe(Batch(stream.images[span], labels, stream.classes[:seen]))
+                    if step.evaluates or checkpoint.is_due:
+                        hardware.synchronize(context.device)  # or queued steps would go untimed
+                progress.trained()
+                if checkpoint.is_due:  # before the evaluation, which adds its passing caches
+                    checkpoint.save(
+                        Position(step.stop, tuple(evaluations), training.seconds, testing.seconds)
+                    )
+            if step.stop < start.samples or not step.evaluates:
                 continue
             if not context.losses_were_finite():
                 raise UserError(

@@ -19,7 +19,7 @@ from ocl_bench.runner import hardware
 from ocl_bench.transfer import upload
 from ocl_scenarios.labels import Ints
 
-_CACHE_VERSION = 1  # raise it with any change to how frozen features are computed
+_CACHE_VERSION = 2  # raise it with any change to how frozen features are computed
 _SHARE_OF_FREE_GPU_MEMORY = 0.2
 
 
@@ -77,12 +77,12 @@ class ImagePool:
         key = hash_of([_CACHE_VERSION, encoder_key, rounding, pixels.identity])
         self._folder = home() / "cache" / "features" / key[:32]
         self._tables: dict[int | None, tuple[Tensor, set[int]]] = {}  # with their filled chunks
-        self._flops_by_chunk: dict[int, int] = {}
+        self.flops_by_chunk: dict[int, int] = {}
 
     @property
     def flops(self) -> int:
         """The work behind the features that were read, whichever run did it."""
-        return sum(self._flops_by_chunk.values())
+        return sum(self.flops_by_chunk.values())
 
     def images(self, rows: Tensor) -> Images:
         return Images(self, rows)
@@ -118,7 +118,7 @@ class ImagePool:
                 tensors = {key: file.get_tensor(key) for key in (name, "flops")}
         except (FileNotFoundError, SafetensorError):
             tensors = self._compute(chunk, path)
-        self._flops_by_chunk[chunk] = int(tensors["flops"])
+        self.flops_by_chunk[chunk] = int(tensors["flops"])
         return upload(tensors[name], self.device)
 
     @torch.no_grad()

@@ -3,21 +3,39 @@
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
 
 
+def global_state(device: torch.device) -> dict[str, Any]:
+    """Of Python's, NumPy's and torch's generators, in tensors and plain values."""
+    name, key, *rest = np.random.get_state()  # noqa: NPY002
+    return {
+        "python": random.getstate(),
+        "numpy": (name, np.asarray(key).tolist(), *rest),
+        "cpu": torch.get_rng_state(),
+        "cuda": torch.cuda.get_rng_state(device) if device.type == "cuda" else None,
+    }
+
+
+def set_global_state(state: dict[str, Any], device: torch.device) -> None:
+    random.setstate(state["python"])
+    np.random.set_state(state["numpy"])  # noqa: NPY002
+    torch.set_rng_state(state["cpu"])
+    if device.type == "cuda":
+        torch.cuda.set_rng_state(state["cuda"], device)
+
+
 @contextmanager
 def isolated_randomness(device: torch.device) -> Iterator[None]:
     """Draws made inside leave no trace on the global generators."""
-    python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
+    state = global_state(device)
     try:
-        with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
-            yield
+        yield
     finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)  # noqa: NPY002
+        set_global_state(state, device)
 
 
 @contextmanager

@@ -1,0 +1,111 @@
+"""Save a run between two batches, and continue it from there."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from time import monotonic
+from typing import Any, NamedTuple
+
+import torch
+
+from ocl_bench.contract import Method
+from ocl_bench.errors import UserError, briefly
+from ocl_bench.files import atomic_path
+from ocl_bench.messages import say
+from ocl_bench.records.record import Evaluation
+from ocl_bench.runner import hardware, randomness
+from ocl_bench.runner.pool import ImagePool
+
+_VERSION = 1  # raise it with any change to what the harness or a built-in method keeps
+
+
+class Position(NamedTuple):
+    """The method has observed `samples`. An evaluation that is due there has not been made."""
+
+    samples: int = 0
+    evaluations: tuple[Evaluation, ...] = ()
+    train_seconds: float = 0.0
+    eval_seconds: float = 0.0
+
+
+class Checkpoint:
+    def __init__(
+        self, path: Path, period: float | None, method: Method, pools: Sequence[ImagePool]
+    ) -> None:
+        """`period` is in seconds. With None nothing is saved, but a saved run still resumes."""
+        self._path, self._period, self._method, self._pools = path, period, method, pools
+        self._context, self._device = method.context, method.context.device
+        self._last_attempt = monotonic()
+        self._earlier_peak = 0
+
+    @property
+    def peak_memory_bytes(self) -> int | None:
+        """Of the whole run, the parts before a resume included."""
+        peak = hardware.peak_memory_bytes(self._device)
+        return None if peak is None else max(peak, self._earlier_peak)
+
+    @property
+    def is_due(self) -> bool:
+        return self._period is not None and monotonic() - self._last_attempt >= self._period
+
+    def save(self, position: Position) -> None:
+        """A failure costs only the checkpoint, never the run."""
+        try:
+            with atomic_path(self._path) as partial:
+                torch.save(self._state(position), partial)
+                if foreign := torch.serialization.get_unsafe_globals_in_checkpoint(partial):
+                    raise ValueError(f"its save_state returned a {foreign[0]}")
+        except (OSError, RuntimeError) as error:  # torch reports a full disk as the latter
+            say(f"Cannot write the checkpoint {self._path}: {briefly(error)}. The run goes on.")
+        except Exception as error:  # a plugin's save_state can raise anything
+            say(
+                f"Cannot save the method: {briefly(error)}. The run goes on without checkpoints. "
+                "To have them, write the method's save_state and load_state."
+            )
+            self._period = None
+        self._last_attempt = monotonic()
+
+    def resume(self) -> Position:
+        """Load the saved run into the newly constructed method, if there is one."""
+        if not self._path.exists():
+            return Position()
+        try:
+            position = self._load(torch.load(self._path, self._place, weights_only=True))
+        except Exception as error:  # so can a damaged file, and a plugin's load_state
+            raise UserError(
+                f"Cannot resume from {self._path}: {briefly(error)}. "
+                "Delete it to start the run from its beginning."
+            ) from error
+        say(f"Resuming at sample {position.samples}.")
+        return position
+
+    def _state(self, position: Position) -> dict[str, Any]:
+        evaluations = [evaluation.model_dump() for evaluation in position.evaluations]
+        return {
+            "version": _VERSION,
+            "device": self._device.type,
+            "position": position._asdict() | {"evaluations": evaluations},
+            "method": self._method.save_state(),
+            "context": self._context._save(),
+            "generators": randomness.global_state(self._device),
+            "peak": self.peak_memory_bytes or 0,
+            "flops": self._context.backbone.engine.flops,
+            "cached_flops": [pool.flops_by_chunk for pool in self._pools],
+        }
+
+    def _load(self, state: dict[str, Any]) -> Position:
+        if state["version"] != _VERSION:
+            raise ValueError("another version of ocl-bench wrote it")
+        if state["device"] != self._device.type:
+            raise ValueError(f"it is of a run with --device {state['device']}")
+        self._context._load(state["context"])
+        self._method.load_state(state["method"])
+        randomness.set_global_state(state["generators"], self._device)
+        self._earlier_peak, self._context.backbone.engine.flops = state["peak"], state["flops"]
+        for pool, flops in zip(self._pools, state["cached_flops"], strict=True):
+            pool.flops_by_chunk |= flops
+        evaluations = tuple(map(Evaluation.model_validate, state["position"]["evaluations"]))
+        return Position(**state["position"] | {"evaluations": evaluations})
+
+    def _place(self, storage: Any, saved_on: str) -> Any:
+        """The run may continue on another GPU than it began on."""
+        return storage if saved_on == "cpu" else storage.to(device=self._device)

@@ -1,0 +1,250 @@
+"""A run that is interrupted and resumed ends as if it had not been."""
+
+import collections
+import copy
+import errno
+import random
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from ocl_bench import Images, Method
+from ocl_bench.errors import UserError
+from ocl_bench.runner import hardware
+from ocl_bench.runner.checkpoint import Checkpoint
+from support import METHODS
+
+AUGMENTED = ("protocol.augment=true", "protocol.autoaugment=cifar10", "scenario.tasks=2")
+Kept = collections.namedtuple("Kept", "images labels")
+
+
+class KilledError(BaseException):
+    pass
+
+
+@pytest.fixture
+def kill_after(monkeypatch):
+    """End the run right after it has saved at these sample counts, or past them."""
+
+    def arrange(*counts):
+        pending, save = list(counts), Checkpoint.save
+
+        def save_and_die(self, position):
+            save(self, position)
+            if pending and position.samples >= pending[0]:
+                pending.pop(0)
+                raise KilledError
+
+        monkeypatch.setattr(Checkpoint, "save", save_and_die)
+
+    return arrange
+
+
+def using(built, cls):
+    built.request = replace(built.request, method=replace(built.request.method, cls=cls))
+    return built
+
+
+def watched(built):
+    """The experiment, and a list that receives every score that its method gives."""
+    scores = []
+
+    class Watched(built.request.method.cls):
+        def predict(self, images, classes):
+            scores.append(super().predict(images, classes))
+            return scores[-1]
+
+    return using(built, Watched), scores
+
+
+def assert_resumes_exactly(built, kill_after, folder, counts):
+    built, scores = watched(built)
+    whole = built.run(1, folder / "whole").outcome
+    expected = scores.copy()
+    scores.clear()
+    kill_after(*counts)
+    for _ in counts:
+        with pytest.raises(KilledError):
+            built.run(1, folder / "parts", checkpoint_seconds=0)
+    resumed = built.run(1, folder / "parts").outcome
+
+    torch.testing.assert_close(scores, expected, atol=0, rtol=0)
+    varying = {"cost": {"train_seconds", "eval_seconds", "peak_memory_bytes"}}
+    assert resumed.model_dump(exclude=varying) == whole.model_dump(exclude=varying)
+    assert not list((folder / "parts" / "checkpoints").iterdir())
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_every_method_resumes_with_the_same_scores(experiment, kill_after, tmp_path, method):
+    built = experiment(method, *AUGMENTED, "protocol.train_per_category=4")
+    # After the first batch, just before an evaluation, and at the very end.
+    assert_resumes_exactly(built, kill_after, tmp_path, [1, 31, 48])
+
+
+class Varied(Method):
+    """Keeps state in the many ways that a plugin might."""
+
+    def __init__(self, config, context):
+        super().__init__(config, context)
+        self.block = context.backbone.image.blocks[-1].requires_grad_()
+        self.head = nn.Sequential(nn.BatchNorm1d(32), nn.Dropout(), nn.Linear(32, 6))
+        self.head.register_forward_hook(lambda *_: self.counts.update(["calls"]))
+        self.optimizer = torch.optim.AdamW(self.parameters(), 0.01)
+        self.schedule = torch.optim.lr_scheduler.ExponentialLR(self.optimizer, 0.9)
+        self.counts, self.by_name = collections.Counter(), collections.defaultdict(list)
+        self.recent, self.seen = collections.deque(maxlen=2), set()
+        self.total = self.last = np.zeros(6)
+        self.own_generator, self.teacher = torch.Generator().manual_seed(3), None
+
+    def observe(self, batch):
+        self.recent.append(Kept(batch.images, batch.labels))
+        self.seen |= set(batch.classes)
+        self.by_name[batch.classes[-1]].append(np.float32(random.random() + np.random.rand()))  # noqa: NPY002
+        self.last = np.bincount(batch.host_labels, minlength=6)
+        self.total += self.last
+        images = Images.cat([batch.images[:1], *(kept.images for kept in self.recent)])
+        labels = torch.cat([batch.labels[:1], *(kept.labels for kept in self.recent)])
+        features = self.context.backbone.image(images.inputs()).features
+        features = features + torch.rand(32, generator=self.own_generator)
+        loss = nn.functional.cross_entropy(self.head(features), labels)
+        if self.teacher:
+            loss = loss + (self.teacher(images.inputs()).features - features).square().mean()
+        loss.backward()
+        if self.counts["calls"] % 2 == 0:  # so that gradients are pending at some checkpoints
+            self.optimizer.step()
+            self.optimizer.zero_grad()
+            self.schedule.step()
+            self.teacher = copy.deepcopy(self.context.backbone.image).requires_grad_(False)
+
+    def predict(self, images, classes):
+        scores = self.head.forward(self.context.backbone.image(images.inputs()).features)
+        extra = sum(sum(values) for values in self.by_name.values()) + len(self.seen)
+        return (scores + float(extra) + torch.from_numpy(self.total - self.last))[:, : len(classes)]
+
+
+class Rebuilding(Method):
+    """Builds its optimiser and closures anew along the way, and edits its backbone."""
+
+    def __init__(self, config, context):
+        super().__init__(config, context)
+        context.backbone.image.readout.append(Counting())
+        self.head, self.optimizer = nn.Linear(32, 6), None
+        self.rescale(1)
+
+    def rescale(self, factor):
+        self.scaled = lambda scores, offset=factor: factor * scores + offset
+
+    def observe(self, batch):
+        self.rescale(len(batch.classes))
+        if self.optimizer is None:
+            self.optimizer = torch.optim.SGD(self.parameters(), 0.01, momentum=0.9)
+            self.schedule = torch.optim.lr_scheduler.StepLR(self.optimizer, 2)
+        self.context.backbone.image.readout[-1].count += 1
+        self.optimizer.zero_grad()
+        scores = self.predict(batch.images, batch.classes)
+        nn.functional.cross_entropy(scores, batch.labels).backward()
+        self.optimizer.step()
+        self.schedule.step()
+
+    def predict(self, images, classes):
+        features = self.context.backbone.image(images.inputs()).features
+        return self.scaled(self.head(features))[:, : len(classes)]
+
+
+class Counting(nn.Module):
+    count = 0
+
+    def forward(self, features):
+        return features + self.count
+
+
+@pytest.mark.filterwarnings("ignore:Seems like `optimizer.step")
+@pytest.mark.parametrize("plugin", [Varied, Rebuilding])
+def test_a_plugin_needs_no_code_for_it(experiment, kill_after, tmp_path, plugin):
+    built = using(experiment("ncm", "scenario.tasks=2"), plugin)
+    assert_resumes_exactly(built, kill_after, tmp_path, [1, 20, 31, 60])
+
+
+def test_settings_that_were_replaced_do_not_revert_in_silence(rig):
+    saved, new = rig("er").method, rig("er").method
+    saved.config = saved.config.model_copy(update={"lr": 1.0})
+    with pytest.raises(ValueError, match="which its constructor does not make"):
+        new.load_state(saved.save_state())
+
+
+def test_the_peak_of_memory_outlasts_a_resume(experiment, kill_after, tmp_path, monkeypatch):
+    kill_after(1)
+    monkeypatch.setattr(hardware, "peak_memory_bytes", lambda device: 9)
+    with pytest.raises(KilledError):
+        experiment("ncm").run(1, tmp_path, checkpoint_seconds=0)
+    monkeypatch.setattr(hardware, "peak_memory_bytes", lambda device: 5)
+    assert experiment("ncm").run(1, tmp_path).outcome.cost.peak_memory_bytes == 9
+
+
+class Opaque(Method):
+    def __init__(self, config, context):
+        super().__init__(config, context)
+        self.generator, self.drawn = np.random.default_rng(0), 0.0
+
+    def observe(self, batch):
+        self.drawn = self.generator.random()
+
+    def predict(self, images, classes):
+        return torch.full((len(images), len(classes)), self.drawn)
+
+
+def test_state_that_cannot_be_saved_is_named_and_the_run_goes_on(experiment, tmp_path, capsys):
+    using(experiment("ncm"), Opaque).run(1, tmp_path, checkpoint_seconds=0)
+    assert capsys.readouterr().err.count("it holds a numpy.random") == 1
+
+
+def test_a_method_can_save_its_own_state(experiment, kill_after, tmp_path):
+    class Saves(Opaque):
+        def save_state(self):
+            return self.generator.bit_generator.state, self.drawn
+
+        def load_state(self, state):
+            self.generator.bit_generator.state, self.drawn = state
+
+    assert_resumes_exactly(using(experiment("ncm"), Saves), kill_after, tmp_path, [31])
+
+
+def test_state_that_would_not_load_is_refused_when_saving(experiment, tmp_path, capsys):
+    class Pickles(Opaque):
+        def save_state(self):
+            return self.generator
+
+    using(experiment("ncm"), Pickles).run(1, tmp_path, checkpoint_seconds=0)
+    assert "its save_state returned a numpy" in capsys.readouterr().err
+
+
+def test_the_same_command_resumes(run, kill_after, tmp_path):
+    kill_after(1)
+    with pytest.raises(KilledError):
+        run("mvp", "--checkpoint-seconds=0", "--set=scenario.tasks=1")
+    [checkpoint] = tmp_path.glob("results/checkpoints/*")
+    nodes = torch.load(checkpoint, weights_only=True)["method"]
+    assert (96, 32) not in [node[1].shape for node in nodes if node[0] == "tensor"]  # frozen qkv
+    assert "Resuming at sample 8." in run("mvp", "--set=scenario.tasks=1").stderr
+
+
+def test_a_damaged_checkpoint_is_named(experiment, kill_after, tmp_path):
+    kill_after(1)
+    with pytest.raises(KilledError):
+        experiment("ncm").run(1, tmp_path, checkpoint_seconds=0)
+    [checkpoint] = tmp_path.glob("checkpoints/*")
+    checkpoint.write_bytes(checkpoint.read_bytes()[:500])
+    with pytest.raises(UserError, match=f"(?s){checkpoint.name}.*Delete it"):
+        experiment("ncm").run(1, tmp_path)
+
+
+def test_a_full_disk_costs_only_the_checkpoints(run, monkeypatch):
+    def fail(*arguments):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(torch, "save", fail)
+    result = run("ncm", "--checkpoint-seconds=0")
+    assert (result.exit_code, "No space left" in result.stderr) == (0, True)
