@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 HEADLINE_METHODS := er mvp coda_p topflow sit_clip
 
-.PHONY: install demo test lint format
+.PHONY: install demo test bench gpu-check lint format
 
 install: $(VENV)/.installed
 
@@ -21,6 +21,12 @@ demo: install
 
 test: lint
 	$(BIN)/pytest
+
+bench: install
+	$(BIN)/pytest speed $(ARGS)
+
+gpu-check: install
+	$(BIN)/python -m speed.gpu_check $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .
