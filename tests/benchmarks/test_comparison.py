@@ -40,7 +40,7 @@ def test_the_plain_loader_gives_the_same_inputs():
     assert_close(inputs, ours, atol=0.01, rtol=0)  # Pillow rounds to whole grey levels
 
 
-# The floors are calculated by hand from the architectures, for the same stream.
+# The floors are calculated from the architectures, for the same stream.
 @pytest.mark.parametrize(("method", "floor"), [("mvp", 27.9e15), ("sit_clip", 23.2e15)])
 def test_a_whole_run_is_within_three_percent_of_its_floor(method, floor):
     assert flops.ours(method, SCALES["full"]) == pytest.approx(floor, rel=0.03)
