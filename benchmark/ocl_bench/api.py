@@ -7,11 +7,14 @@ from pathlib import Path
 import pandas as pd
 
 from ocl_bench.errors import UserError
-from ocl_bench.records.frame import load_runs, runs_frame
+from ocl_bench.reporting.archive import Archive
+from ocl_bench.reporting.runs import run_of
 from ocl_bench.runner import CHECKPOINT_SECONDS
 from ocl_bench.runner.request import resolve
 from ocl_bench.settings import as_assignments, as_seeds
-from ocl_leaderboard.statistics import pool_seeds
+from ocl_leaderboard.boards import boards_of
+from ocl_leaderboard.columns import each_row, run_fields
+from ocl_leaderboard.runs import METRICS
 
 StrPath = str | PathLike[str]
 
@@ -54,7 +57,8 @@ def run(
     from ocl_bench.runner.experiment import announced
 
     experiment, folder = announced(request, is_default_track=track is None), Path(out).expanduser()
-    return runs_frame([experiment.run(each, folder, checkpoint_seconds) for each in seeds])
+    records = [experiment.run(each, folder, checkpoint_seconds) for each in seeds]
+    return pd.DataFrame(run_fields(run_of(record)) for record in records)
 
 
 def load_results(*folders: StrPath, pooled: bool = False) -> pd.DataFrame:
@@ -64,8 +68,12 @@ def load_results(*folders: StrPath, pooled: bool = False) -> pd.DataFrame:
     """
     if not all(isinstance(folder, str | PathLike) for folder in folders):
         raise UserError("Give the folders one by one, as in load_results('a', 'b').")
-    runs = load_runs([Path(folder).expanduser() for folder in folders])
-    return pool_seeds(runs) if pooled else runs
+    runs = Archive([Path(folder).expanduser() for folder in folders]).runs
+    if not pooled:
+        return pd.DataFrame(map(run_fields, runs))
+    # A column with no value at all must still hold numbers.
+    numbers = ["rank", *(f"{metric}_{stat}" for metric in METRICS for stat in ("mean", "std"))]
+    return pd.DataFrame(each_row(boards_of(runs))).astype(dict.fromkeys(numbers, float))
 
 
 def _as_text(name: StrPath | None) -> str | None:

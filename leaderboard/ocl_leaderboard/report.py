@@ -1,111 +1,56 @@
-"""Results as text. Names stay names in every format."""
+"""Boards, or comparisons with the papers, in a format of `ocl-bench report`."""
 
-import io
-import json
-import re
-import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
-import pandas as pd
-from rich import box
-from rich.console import Console
-from rich.table import Table as RichTable
+from ocl_leaderboard import columns
+from ocl_leaderboard.boards import Board, Row
+from ocl_leaderboard.columns import Fields
+from ocl_leaderboard.formats import data, latex, markdown, terminal
+from ocl_leaderboard.reported.comparison import Comparison, comparison_table, each_figure
+from ocl_leaderboard.runs import HEADLINE_METRICS, METRICS
+from ocl_leaderboard.side_by_side import paper_tables
+from ocl_leaderboard.tables import Table, board_table, runs_table, versus_table
 
-from ocl_leaderboard.statistics import pool_seeds
-from ocl_leaderboard.tables import NAME_COLUMNS, Table, board_tables
-
-_LATEX_SPECIALS = {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",  # after a line break, it would open an argument
-    "*": "{*}",
-    "±": r"$\pm$",
-    "×": r"$\times$",
-} | {character: "\\" + character for character in "&%$#_{}"}
+_DATA: dict[str, Callable[[Iterable[Fields]], str]] = {"csv": data.as_csv, "json": data.as_json}
+_TABLES = {"table": terminal.write, "markdown": markdown.write, "latex": latex.write}
 
 
-def render(runs: pd.DataFrame, style: str, *, each_run: bool = False) -> str:
-    if style in ("csv", "json"):
-        frame = (
-            runs.sort_values(["board", "method", "seed", "id"]) if each_run else pool_seeds(runs)
-        )
-        return _csv(frame) if style == "csv" else _json(frame)
-    write: Callable[[Table], str] = {"table": _plain, "markdown": _markdown, "latex": _latex}[style]
-    return "\n".join(map(write, board_tables(runs, each_run=each_run)))
+def render_rows(
+    boards: Sequence[Board],
+    style: str,
+    metrics: Sequence[str] = (),
+    bases: Mapping[Board, Row] | None = None,
+) -> str:
+    """`bases` are the rows to compare with, for the boards that have one."""
+    if style in _DATA:
+        return _DATA[style](columns.each_row(boards, bases))
+
+    def versus(board: Board) -> Iterator[Table]:
+        if bases and board in bases and len(board.rows) > 1:
+            yield versus_table(board, bases[board], metrics or HEADLINE_METRICS)
+
+    if style == "latex":
+        tables = [*paper_tables(boards, metrics), *(t for board in boards for t in versus(board))]
+    else:
+        tables = []
+        for board in boards:
+            table = board_table(board, metrics or list(METRICS))
+            tables += [replace(table, spare=[]) if metrics else table, *versus(board)]
+    return _written(tables, style)
 
 
-def _json(frame: pd.DataFrame) -> str:
-    lines = frame.astype(object).where(frame.notna(), None).to_dict("records")
-    return "[\n" + ",\n".join(json.dumps(line) for line in lines) + "\n]\n"
+def render_runs(boards: Sequence[Board], style: str, metrics: Sequence[str] = ()) -> str:
+    if style in _DATA:
+        return _DATA[style](columns.each_run(boards))
+    return _written((runs_table(board, metrics or list(METRICS)) for board in boards), style)
 
 
-def _csv(frame: pd.DataFrame) -> str:
-    def as_text(value: object) -> object:
-        if isinstance(value, list):
-            return json.dumps(value)
-        # A spreadsheet would run it as a formula.
-        is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
-        return f"'{value}" if is_formula else value
-
-    return frame.map(as_text).to_csv(index=False, lineterminator="\n")
+def render_reported(comparisons: Sequence[Comparison], style: str) -> str:
+    if style in _DATA:
+        return _DATA[style](line for each in comparisons for line in each_figure(each))
+    return _written(map(comparison_table, comparisons), style)
 
 
-def _plain(table: Table) -> str:
-    grid = RichTable(box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 0, 0, 1), pad_edge=False)
-    for number, title in enumerate(table.header):
-        is_name = number < NAME_COLUMNS
-        grid.add_column(
-            title, justify="left" if is_name else "right", no_wrap=not is_name, overflow="fold"
-        )
-    for line in table.lines:
-        grid.add_row(*line)
-    text = io.StringIO()
-    # Never so narrow that a number is cut, and in a pipe never folded.
-    width = max(shutil.get_terminal_size((500, 0)).columns, 90)
-    Console(file=text, width=width, markup=False, emoji=False, color_system=None).print(grid)
-    return "\n".join([table.title, "", text.getvalue(), *table.notes, ""])
-
-
-def _markdown(table: Table) -> str:
-    def escape(text: str) -> str:
-        # An underscore inside a word is not emphasis.
-        return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
-
-    def row(cells: list[str]) -> str:
-        return f"| {' | '.join(map(escape, cells))} |"
-
-    rule = ["---"] * NAME_COLUMNS + ["--:"] * (len(table.header) - NAME_COLUMNS)
-    body = map(row, [table.header, rule, *table.lines])
-    return "\n".join(
-        [f"### {escape(table.title)}", "", *body, "", escape(" ".join(table.notes)), ""]
-    )
-
-
-def _latex(table: Table) -> str:
-    def escape(text: str) -> str:
-        return text.translate(str.maketrans(_LATEX_SPECIALS))
-
-    def row(cells: list[str]) -> str:
-        return " & ".join(map(escape, cells)) + r" \\"
-
-    columns = "l" * NAME_COLUMNS + "r" * (len(table.header) - NAME_COLUMNS)
-    return "\n".join(
-        [
-            r"\begin{table}",
-            r"\centering",
-            rf"\caption{{{escape(table.title)}. {escape(' '.join(table.notes))}}}",
-            rf"\begin{{tabular}}{{{columns}}}",
-            r"\toprule",
-            row(table.header),
-            r"\midrule",
-            *map(row, table.lines),
-            r"\bottomrule",
-            r"\end{tabular}",
-            r"\end{table}",
-            "",
-        ]
-    )
+def _written(tables: Iterable[Table], style: str) -> str:
+    return "\n".join(map(_TABLES[style], tables))

@@ -1,13 +1,14 @@
 """A picture of a stream: class against time, and domain against time."""
 
 from itertools import pairwise
+from typing import Any
 
 import altair as alt
 import numpy as np
 import pandas as pd
 import vl_convert
 
-from ocl_leaderboard.tables import printable
+from ocl_leaderboard.text import printable
 
 _WIDTH = 720
 _MAX_COLUMNS = 180
@@ -19,24 +20,31 @@ _MAX_BOUNDARIES = 60
 
 def stream_picture(stream: pd.DataFrame, title: str, settings: str, suffix: str) -> bytes:
     """A .png, .pdf or .svg of a frame with `class_name`, `domain` and `task`, in stream order."""
-    panels = [_panel(stream, "class_name", "Class")]
-    if stream["domain"].nunique() > 1:
-        panels.append(_panel(stream, "domain", "Domain"))
     subtitle = [printable(settings)] * bool(settings)
     subtitle += ["Dashed lines are task boundaries."] * bool(_boundaries(stream))
-    heading = alt.Title(printable(title), subtitle=subtitle, anchor="start", offset=12)
-    chart = (
-        alt.vconcat(*panels, title=heading, spacing=24)
-        .resolve_scale(color="independent")
-        .configure_axis(labelFontSize=11, titleFontSize=12, titleFontWeight="normal", grid=False)
-        .configure_legend(titleFontWeight="normal")
-    )
-    spec = chart.to_dict(validate=False)
+    spec = stream_spec(stream) | {
+        "title": {"text": printable(title), "subtitle": subtitle, "anchor": "start", "offset": 12},
+        "config": {
+            "axis": {"labelFontSize": 11, "titleFontSize": 12, "titleFontWeight": "normal"},
+            "legend": {"titleFontWeight": "normal"},
+            "range": {"heatmap": ["#e3eef8", "#4292c6", "#08306b"]},
+        },
+    }
     if suffix == ".png":
         return vl_convert.vegalite_to_png(spec, scale=2)
     if suffix == ".pdf":
         return vl_convert.vegalite_to_pdf(spec)
     return vl_convert.vegalite_to_svg(spec).encode()
+
+
+def stream_spec(stream: pd.DataFrame) -> dict[str, Any]:
+    """The picture in Vega-Lite. Its title, and the colours of `config.range.heatmap`, are open."""
+    panels = [_panel(stream, "class_name", "Class")]
+    if stream["domain"].nunique() > 1:
+        panels.append(_panel(stream, "domain", "Domain"))
+    chart = alt.vconcat(*panels, spacing=24).resolve_scale(color="independent")
+    spec: dict[str, Any] = chart.to_dict(validate=False)
+    return spec
 
 
 def shares(values: "pd.Series[str]", boundaries: list[int]) -> tuple[list[str], pd.DataFrame]:
@@ -82,21 +90,24 @@ def _panel(stream: pd.DataFrame, column: str, kind: str) -> alt.LayerChart:
             .encode(alt.Y("middle:Q").axis(None), alt.Text("name:N"))
         )
     else:
-        height, rows = 400, rows.title(f"{kind}, in order of first appearance")
+        height, rows = 400, rows.axis(title=f"{kind}, in order of first appearance", grid=False)
     time = alt.X("start:Q", title="Samples seen").scale(domain=[0, len(stream)], nice=False)
     # The root keeps a class's few visitors to another task visible.
-    blues = alt.Scale(type="sqrt", domainMin=0, range=["#e3eef8", "#4292c6", "#08306b"])
+    blues = alt.Scale(type="sqrt", domainMin=0, range="heatmap")
     colour = alt.Color("share:Q", title=[f"{kind}'s share", "of the stream (%)"], scale=blues)
+    # As CSV, the cells take a third of the room on a page.
+    text = cells.round({"share": 2}).to_csv(index=False, lineterminator="\n")
     layers.append(
-        alt.Chart({"values": cells.to_dict("records")})
-        .mark_rect(strokeWidth=0.4)  # the outline closes the seams between cells
+        alt.Chart(
+            {"values": text, "format": {"type": "csv", "parse": dict.fromkeys(cells, "number")}}
+        )
+        .mark_rect(x2Offset=0.5, y2Offset=0.5, aria=False)  # the overlap closes the seams
         .encode(
-            time.axis(tickCount=8),
+            time.axis(tickCount=8, grid=False),
             alt.X2("stop:Q"),
             rows,
             alt.Y2("last:Q"),
             colour.legend(gradientLength=min(max(height - 30, 50), 140)),
-            alt.Stroke("share:Q", legend=None, scale=blues),
         )
     )
     if boundaries:

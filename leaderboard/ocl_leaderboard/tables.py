@@ -1,71 +1,130 @@
-"""The one table model behind every human-readable format, so that they agree cell by cell."""
+"""The one table model behind the terminal, Markdown and LaTeX, and a board's tables in it."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-import pandas as pd
+from ocl_leaderboard.boards import Board, Row, direction
+from ocl_leaderboard.runs import HEADLINE_METRICS, METRICS
+from ocl_leaderboard.statistics import Difference
+from ocl_leaderboard.text import percent, seed_list, signed
 
-from ocl_leaderboard.statistics import METRICS, ROW_KEY, pool_seeds
+TIED = "†"
 
-NAME_COLUMNS = 2  # the leading columns that hold names; the rest hold numbers
+
+class Cell(NamedTuple):
+    text: str
+    place: int = 0  # 1 for a column's best, 2 for its second best
+    mark: str = ""  # that a note explains
+
+
+class Span(NamedTuple):
+    title: str
+    columns: int
 
 
 @dataclass(frozen=True)
 class Table:
-    board: str
     title: str
-    notes: list[str]
     header: list[str]
-    lines: list[list[str]]
+    lines: list[list[Cell]]
+    notes: list[str]
+    name_columns: int = 2  # the leading columns, that hold names; the rest hold numbers
+    spans: list[Span] = field(default_factory=list)  # headings above the columns of numbers
+    spare: list[str] = field(default_factory=list)  # the columns to give up for room, in order
 
 
-def board_tables(runs: pd.DataFrame, *, each_run: bool = False) -> list[Table]:
-    tables = []
-    for board, rows in pool_seeds(runs).groupby("board", sort=False):
-        on_board, first = runs[runs["board"] == board], rows.iloc[0]
-        title = f"{first['dataset']}, {first['scenario']}, {first['track']} track"
-        title += f" ({first['board_settings']})" if first["board_settings"] else ""
-        notes = list(dict.fromkeys(note for notes in on_board["notes"] for note in notes))
-        notes.append(f"Data fingerprint {first['dataset_fingerprint'][:16]}.")
-        if rows["is_reference"].any():
-            notes.append("A reference trains on the same samples shuffled, and has only A_last.")
-        if rows["seeds"].map(tuple).nunique() > 1:
-            notes.append("Rows differ in their seeds, and so in their streams: compare with care.")
-        header = ["Method", "Backbone", "Seed" if each_run else "n", *METRICS.values()]
-        lines = _run_lines(rows, on_board) if each_run else _row_lines(rows)
-        tables.append(
-            Table(
-                str(board),
-                printable(title),
-                list(map(printable, notes)),
-                header,
-                [list(map(printable, line)) for line in lines],
-            )
+def board_table(board: Board, metrics: Sequence[str]) -> Table:
+    scores = score_cells(board, metrics)
+    lines = [
+        [*_names(row), Cell(str(len(row.runs))), *scores[row], Cell(_rank(board, row))]
+        for row in board.rows
+    ]
+    header = ["Method", "Backbone", "n", *(METRICS[metric] for metric in metrics), "Rank"]
+    spare = [METRICS[metric] for metric in reversed(metrics[2:])]
+    return Table(board.title, header, lines, board_notes(board) + rank_notes(board), spare=spare)
+
+
+def runs_table(board: Board, metrics: Sequence[str]) -> Table:
+    lines = [
+        [*_names(row), Cell(str(run.seed)), *(Cell(percent(getattr(run, m))) for m in metrics)]
+        for row in board.rows
+        for run in row.runs
+    ]
+    header = ["Method", "Backbone", "Seed", *(METRICS[metric] for metric in metrics)]
+    return Table(board.title, header, lines, board_notes(board))
+
+
+def versus_table(board: Board, base: Row, metrics: Sequence[str] = HEADLINE_METRICS) -> Table:
+    lines = []
+    for row in board.rows:
+        if row is not base:
+            cells = [cell for m in metrics for cell in _difference(row.minus(base, m))]
+            lines.append([*_names(row), Cell(str(common_seeds(row, base))), *cells])
+    header = ["Method", "Backbone", "Pairs"]
+    header += [title for m in metrics for title in (f"{METRICS[m]} diff", "95% interval")]
+    note = (
+        f"Each row minus {base.name}, in points, as a mean over the seeds that both have. "
+        "An interval that holds 0 shows no difference."
+    )
+    return Table(f"{board.title}: against {base.name}", header, lines, [note], spare=["Backbone"])
+
+
+def common_seeds(row: Row, base: Row) -> int:
+    difference = row.minus(base, "a_last")  # every run has it
+    return difference.pairs if difference else 0
+
+
+def score_cells(board: Board, metrics: Sequence[str]) -> dict[Row, list[Cell]]:
+    """Only ranked rows take a place. Means that are shown as equal take the same one."""
+    cells: dict[Row, list[Cell]] = {row: [] for row in board.rows}
+    for metric in metrics:
+        shown = {
+            row: direction(metric) * float(percent(row.scores[metric].mean))
+            for row in board.ranks
+            if metric in row.scores
+        }
+        best = sorted(set(shown.values()), reverse=True)[:2] if len(shown) > 1 else []
+        for row in board.rows:
+            place = best.index(shown[row]) + 1 if shown.get(row) in best else 0
+            cells[row].append(Cell(str(row.scores.get(metric, "-")), place))
+    return cells
+
+
+def board_notes(board: Board) -> list[str]:
+    notes = [*board.notes, f"Data fingerprint {board.named_by.dataset_fingerprint[:16]}."]
+    if any(row.first.is_reference for row in board.rows):
+        notes.append("A reference trains on the same samples shuffled, and has only A_last.")
+    if len({tuple(run.stream for run in row.runs) for row in board.rows}) > 1:
+        notes.append("Rows differ in their seeds, and so in their streams: compare with care.")
+    return notes
+
+
+def rank_notes(board: Board, unranked: str = "Unranked:") -> list[str]:
+    notes = []
+    if board.tied:
+        test = (
+            "one seed cannot tell a difference from chance"
+            if all(len(row.runs) == 1 for row in board.tied)
+            else "paired over seeds, 95% interval"
         )
-    return tables
+        notes.append(f"{TIED} Not separated from the leader in {METRICS[board.metric]} ({test}).")
+    if any(row.missing_seeds for row in board.rows):
+        notes.append(f"{unranked} lacks some of the track's {seed_list(board.seeds)}.")
+    return notes
 
 
-def printable(text: str) -> str:
-    """Names come from plugins and datasets. A control character must not reach a terminal."""
-    return "".join(character if character.isprintable() else " " for character in text)
+def _names(row: Row) -> list[Cell]:
+    return [Cell(str(row.label)), Cell(row.first.backbone)]
 
 
-def _row_lines(rows: pd.DataFrame) -> list[list[str]]:
-    return [
-        [row["label"], row["backbone"], str(row["n"])]
-        + [_cell(row[f"{metric}_mean"], row[f"{metric}_std"]) for metric in METRICS]
-        for row in rows.to_dict("records")
-    ]
+def _rank(board: Board, row: Row) -> str:
+    if row not in board.ranks:
+        return "unranked" if row.missing_seeds else "-"
+    return f"{TIED} " * (row in board.tied) + str(board.ranks[row])
 
 
-def _run_lines(rows: pd.DataFrame, runs: pd.DataFrame) -> list[list[str]]:
-    labelled = rows[[*ROW_KEY, "label"]].merge(runs.sort_values("seed"), on=ROW_KEY)
-    return [
-        [run["label"], run["backbone"], str(run["seed"])] + [_cell(run[m]) for m in METRICS]
-        for run in labelled.to_dict("records")
-    ]
-
-
-def _cell(mean: float | None, std: float | None = None) -> str:
-    if pd.isna(mean):
-        return "-"
-    return f"{mean:.2f}" if pd.isna(std) else f"{mean:.2f} ± {std:.2f}"
+def _difference(difference: Difference | None) -> list[Cell]:
+    if difference is None:
+        return [Cell("-"), Cell("-")]
+    return [Cell(signed(difference.mean)), Cell(difference.interval_text)]

@@ -1,13 +1,22 @@
 """`ocl-bench report` and `ocl-bench leaderboard`"""
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import click
 
 from ocl_bench.cli import options
+from ocl_bench.errors import UserError
+from ocl_leaderboard.runs import METRICS
 
 _folders = click.argument("folders", metavar="[DIR]...", nargs=-1, type=options.UserPath())
+
+
+def _filter(field: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    return click.option(
+        f"--{field}", metavar="NAME", multiple=True, help=f"Only this {field}. Repeat for several."
+    )
 
 
 @click.command()
@@ -19,13 +28,58 @@ _folders = click.argument("folders", metavar="[DIR]...", nargs=-1, type=options.
     default="table",
     show_default=True,
 )
+@_filter("track")
+@_filter("dataset")
+@_filter("scenario")
+@_filter("method")
+@click.option(
+    "--metric",
+    "metrics",
+    type=click.Choice(list(METRICS), case_sensitive=False),
+    multiple=True,
+    help="Show this metric in tables. Repeat for several; the first ranks the rows.",
+)
+@click.option(
+    "--versus",
+    metavar="METHOD",
+    help="Add each row's mean difference from this one on the same seeds, with a 95% interval.",
+)
 @click.option("--runs", "each_run", is_flag=True, help="One line for each run, not for each row.")
-def report(folders: tuple[Path, ...], style: str, each_run: bool) -> None:
+@click.option("--reported", is_flag=True, help="The papers' figures, beside ours in their setting.")
+def report(
+    folders: tuple[Path, ...],
+    style: str,
+    metrics: tuple[str, ...],
+    versus: str | None,
+    each_run: bool,
+    reported: bool,
+    **filters: tuple[str, ...],
+) -> None:
     """Print mean ± std over seeds for the records in DIR (default: results)."""
-    from ocl_bench.records.frame import load_runs
-    from ocl_leaderboard.report import render
+    if (versus is not None) + each_run + reported > 1:
+        raise UserError("--versus, --runs and --reported are different views. Give one of them.")
+    if reported and metrics:
+        raise UserError("--reported shows the metrics that each paper gives, so omit --metric.")
 
-    click.echo(render(load_runs(folders), style, each_run=each_run), nl=False)
+    from ocl_bench.reporting import selection
+    from ocl_bench.reporting.archive import DEFAULT_FOLDER, Archive
+    from ocl_leaderboard.boards import boards_of
+    from ocl_leaderboard.report import render_reported, render_rows, render_runs
+
+    if reported:
+        runs = (
+            Archive(folders, may_be_empty=True).runs if folders or DEFAULT_FOLDER.exists() else []
+        )
+        click.echo(render_reported(selection.reported_for(runs, filters), style), nl=False)
+        return
+    runs, metrics = Archive(folders).runs, tuple(dict.fromkeys(metrics))
+    wanted = filters if versus is None else selection.with_versus(runs, filters, versus)
+    boards = boards_of(selection.select(runs, wanted), *metrics[:1])
+    if each_run:
+        click.echo(render_runs(boards, style, metrics), nl=False)
+        return
+    bases = None if versus is None else selection.bases_for(boards, versus)
+    click.echo(render_rows(boards, style, metrics, bases), nl=False)
 
 
 @click.command()
@@ -39,11 +93,13 @@ def report(folders: tuple[Path, ...], style: str, each_run: bool) -> None:
 @click.option("--serve", is_flag=True, help="Then serve the site to this machine until Ctrl-C.")
 def leaderboard(folders: tuple[Path, ...], out: Path, serve: bool) -> None:
     """Write a static site for the records in DIR (default: results)."""
-    from ocl_bench.messages import say
-    from ocl_bench.records.frame import load_runs
-    from ocl_leaderboard.site import write_site
+    from ocl_leaderboard.site.pages import write_site
 
-    say(f"Wrote {write_site(load_runs(folders), out)}")
+    from ocl_bench.messages import say
+    from ocl_bench.reporting.archive import Archive
+
+    archive = Archive(folders)
+    say(f"Wrote {write_site(archive.runs, archive, out)}")
     if serve:
         from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 

@@ -73,7 +73,7 @@ class FinishedRuns:
 
     def find(self, run: RunInfo, *, quietly: bool = False) -> Record | None:
         records = _read_all(self._files[run.id], quietly=quietly)
-        return next((record for record in records if record.id == run.id), None)
+        return next((record for _, record in records if record.id == run.id), None)
 
 
 def find_record(folder: Path, run: RunInfo, *, quietly: bool = False) -> Record | None:
@@ -81,19 +81,24 @@ def find_record(folder: Path, run: RunInfo, *, quietly: bool = False) -> Record 
 
 
 def load_records(paths: Iterable[Path]) -> list[Record]:
-    return list(each_record(paths))
+    return [record for _, record in each_record(paths)]
 
 
-def each_record(paths: Iterable[Path], *, confusions: bool = True) -> Iterator[Record]:
+def each_record(paths: Iterable[Path], *, confusions: bool = True) -> Iterator[tuple[Path, Record]]:
     """The records in these folders and files. A run that occurs twice counts once.
 
     Confusions are most of a record's bytes. A reader that needs none may have them left empty.
     """
-    seen = set()
-    for record in _read_all(record_files(paths), confusions=confusions):
+    seen: dict[str, tuple[Path, int]] = {}
+    for file, record in _read_all(record_files(paths), confusions=confusions):
+        counts = hash(tuple(each.correct for each in record.outcome.evaluations))
         if record.id not in seen:
-            seen.add(record.id)
-            yield record
+            seen[record.id] = file, counts
+            yield file, record
+        elif seen[record.id][1] != counts:
+            say(
+                f"Skipping {file}, which is the same run as {seen[record.id][0]} with other counts."
+            )
 
 
 def record_files(paths: Iterable[Path]) -> list[Path]:
@@ -115,16 +120,16 @@ def read_record(file: Path, *, confusions: bool = True) -> Record:
         problem = error.errors()[0]
         place = ".".join(map(str, problem["loc"])) or "record"
         raise UserError(f"not a valid record: {place}: {problem['msg']}.") from error
-    except (OSError, ValueError) as error:
+    except (OSError, RecursionError, ValueError) as error:
         raise UserError(f"not a valid record: {briefly(error)}.") from error
 
 
 def _read_all(
     files: Iterable[Path], *, confusions: bool = True, quietly: bool = False
-) -> Iterator[Record]:
+) -> Iterator[tuple[Path, Record]]:
     for file in files:
         try:
-            yield read_record(file, confusions=confusions)
+            yield file, read_record(file, confusions=confusions)
         except UserError as error:
             if not quietly:
                 say(f"Skipping {file}, which is {error}")

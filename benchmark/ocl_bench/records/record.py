@@ -1,7 +1,8 @@
 """The record format. It holds counts, never a path, a host name or a user name."""
 
+from collections import Counter
 from operator import gt
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -10,10 +11,11 @@ from ocl_bench.protocol import Protocol
 from ocl_bench.settings import Settings
 from ocl_scenarios.manifest import ManifestHeader
 
-# Version 2 adds `protocol.split`, `scenario_signature` and the last three fields of `MethodInfo`.
-# Their defaults are what version 1 meant, and are left out of the hashes, so a run has the same id
-# and board in both.
-FORMAT_VERSION = 2
+# Each field with a default came after version 1. Its default is what earlier versions meant, and is
+# left out of the hashes, so a run has the same id and board in every version.
+FORMAT_VERSION = 3
+
+_Size = Annotated[int, Field(ge=0, lt=10**30)]
 
 
 class MethodInfo(Settings):
@@ -26,6 +28,7 @@ class MethodInfo(Settings):
     family: str = ""
     uses_boundaries: bool = False
     shuffled_epochs: int = Field(0, ge=0, le=1000)  # 0 for a method that follows the stream
+    status: str = ""  # how closely it follows its source
 
 
 class BackboneInfo(Settings):
@@ -62,7 +65,7 @@ class RunInfo(Settings):
     @property
     def id(self) -> str:
         """A hash of all that can move a score, and of no mere label."""
-        labels = {"title", "paper", "family"}
+        labels = {"title", "paper", "family", "status"}
         method = self.method.model_dump(mode="json", exclude=labels, exclude_defaults=True)
         stream = self.stream.model_dump(mode="json", exclude={"format_version"})
         return hash_of([method, self.backbone.fingerprint, stream, self._rules()])[:16]
@@ -105,7 +108,7 @@ class Counts(Settings):
 class Evaluation(Counts):
     """Counts for each class seen so far, in order of first appearance."""
 
-    samples_seen: int
+    samples_seen: _Size
     periodic: bool
     task_end: bool
 
@@ -113,11 +116,11 @@ class Evaluation(Counts):
 class Cost(Settings):
     train_seconds: float
     eval_seconds: float
-    backbone_flops: int
-    peak_memory_bytes: int | None
-    trainable_parameters: int
-    total_parameters: int
-    stored_bytes: int
+    backbone_flops: _Size
+    peak_memory_bytes: _Size | None
+    trainable_parameters: _Size
+    total_parameters: _Size
+    stored_bytes: _Size
 
 
 class Outcome(Settings):
@@ -134,7 +137,24 @@ class Outcome(Settings):
         last = self.evaluations[-1]
         if not (last.task_end and len(last.total) == len(self.classes) and any(last.total)):
             raise ValueError("the last evaluation is not that of the stream's end")
+        if any(each.total != last.total[: len(each.total)] for each in self.evaluations):
+            raise ValueError("a class's number of test images changes between evaluations")
+        if len(self.domains) != len(self.by_domain.total):
+            raise ValueError("its domains and their counts differ in length")
         return self
+
+    def require_consistent_confusions(self) -> None:
+        """Not a validator, because reports leave the confusions out for speed."""
+        last, classes = self.evaluations[-1], range(len(self.classes))
+        correct, total = Counter[int](), Counter[int]()
+        for truth, predicted, count in self.confusions:
+            if not (truth in classes and predicted in classes and count > 0):
+                raise ValueError("its confusions hold an impossible class or count")
+            total[truth] += count
+            correct[truth] += count * (truth == predicted)
+        expected = tuple(Counter(dict(enumerate(n))) for n in (last.correct, last.total))
+        if (correct, total) != expected:
+            raise ValueError("its confusions disagree with its last evaluation")
 
 
 class Record(Settings):

@@ -53,6 +53,7 @@ def describe_run(
             family=str(method.cls.family),
             uses_boundaries=method.cls._uses_boundaries(request.config),
             shuffled_epochs=epochs if method.cls.needs_shuffled_stream else 0,
+            status=str(method.cls.port_status),
         ),
         backbone=record.BackboneInfo(
             name=spec.name,

@@ -24,7 +24,7 @@ from ocl_bench.settings import configure
 from ocl_bench.streams.scenarios import find_scenario
 from ocl_bench.tracks import load_track
 from ocl_bench.verification.consistency import require_listed
-from ocl_leaderboard.statistics import METRICS
+from ocl_leaderboard.runs import METRICS
 
 _COMPARED = ("a_auc", "a_last", "a_avg")
 

@@ -1,0 +1,1 @@
+"""From folders of records to what `ocl_leaderboard` takes. Needs no torch, data or weights."""

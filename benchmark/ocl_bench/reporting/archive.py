@@ -1,0 +1,67 @@
+"""The records of some folders, and what the site asks about single runs."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ocl_bench.errors import UserError
+from ocl_bench.messages import say
+from ocl_bench.records.folder import each_record, manifest_path, read_record
+from ocl_bench.records.record import RunInfo
+from ocl_bench.reporting.command import repeat_command
+from ocl_bench.reporting.runs import run_of
+from ocl_bench.streams.registered import rebuilt_from_lock
+from ocl_leaderboard.runs import Run
+from ocl_leaderboard.sources import Command, Confusions
+from ocl_scenarios.manifest import Manifest, ManifestError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+DEFAULT_FOLDER = Path("results")
+
+
+class Archive:
+    """Keeps no counts in memory, and reads a run's confusions only when asked."""
+
+    def __init__(self, folders: Sequence[Path], *, may_be_empty: bool = False) -> None:
+        folders = folders or [DEFAULT_FOLDER]
+        self.runs: list[Run] = []
+        self._places: dict[str, tuple[Path, RunInfo]] = {}
+        for file, record in each_record(folders, confusions=False):
+            self.runs.append(run_of(record))
+            self._places[record.id] = file, record.run
+        if not (self.runs or may_be_empty):
+            raise UserError(
+                f"There are no records in {', '.join(map(str, folders))}. Make one with "
+                "`ocl-bench run --method sit_clip --scenario mid_blurry`."
+            )
+
+    def command(self, runs: Sequence[Run]) -> Command:
+        return repeat_command(self._places[runs[0].id][1], [run.seed for run in runs])
+
+    def confusions(self, run: Run) -> Confusions | None:
+        file, _ = self._places[run.id]
+        try:
+            outcome = read_record(file).outcome
+            outcome.require_consistent_confusions()
+        except (UserError, ValueError) as error:
+            say(f"Leaving out the confusions of {file}: {error}")
+            return None
+        return Confusions(outcome.classes, outcome.confusions)
+
+    def stream(self, run: Run) -> "pd.DataFrame | None":
+        """From the manifest beside the record. Submitted records come without one."""
+        file, info = self._places[run.id]
+        manifest: Manifest | None
+        try:
+            manifest = Manifest.read(manifest_path(file.parent.parent, info.stream))
+        except ManifestError:
+            try:
+                manifest = rebuilt_from_lock(info.stream, info.protocol)
+            except UserError:
+                return None
+        if manifest is None or manifest.header.content_hash != info.stream.content_hash:
+            return None
+        frame: pd.DataFrame = manifest.table.to_pandas()
+        return frame

@@ -1,0 +1,63 @@
+"""The command that makes a record's run again."""
+
+import shlex
+from collections.abc import Sequence
+from typing import Any
+
+from ocl_bench.backbones.registry import BACKBONES
+from ocl_bench.datasets.known import KNOWN_DATASETS
+from ocl_bench.datasets.spec import is_departure
+from ocl_bench.protocol import Protocol
+from ocl_bench.records.record import RunInfo
+from ocl_bench.settings import as_assignments, differences, flatten
+from ocl_bench.tracks import load_track, track_files
+from ocl_leaderboard.sources import Command
+
+
+def repeat_command(run: RunInfo, seeds: Sequence[int]) -> Command:
+    """A record holds no path, so the notes say what the reader must supply."""
+    notes = []
+    flags: list[tuple[str, object]] = [
+        ("method", run.method.name),
+        ("scenario", run.stream.scenario),
+        ("track", run.track.name),
+        ("dataset", run.dataset.name),
+    ]
+    if source := run.method.source_hash:
+        notes.append(f"The method is a plugin. Its code must have the source hash {source[:8]}.")
+    if run.dataset.name not in KNOWN_DATASETS or any(map(is_departure, run.dataset.notes)):
+        fingerprint = run.stream.dataset_fingerprint[:16]
+        notes.append(f"Give --dataset the name or path of data with the fingerprint {fingerprint}.")
+
+    backbone = run.backbone
+    if backbone.weights != "local":
+        flags += [("backbone", backbone.name)]
+        flags += [("weights", "random")] * (backbone.weights == "random")
+    else:
+        is_named = backbone.name in BACKBONES
+        flags += [("backbone", backbone.name), ("weights", "PATH")] if is_named else []
+        flags += [] if is_named else [("backbone", "PATH")]
+        notes.append(f"PATH stands for the local weights of {backbone.name}.")
+
+    settings = run.changes | _drift(run) | {"protocol.precision": run.protocol.precision}
+    flags += [("seed", seed) for seed in dict.fromkeys(seeds)]
+    flags += [("set", assignment) for assignment in as_assignments(settings)]
+    words = [word for flag, value in flags for word in (f"--{flag}", str(value))]
+    return Command(f"ocl-bench run {shlex.join(words)}", notes)
+
+
+def _drift(run: RunInfo) -> dict[str, Any]:
+    """The run's values where today's track would give others. It may have changed since."""
+    if run.track.name not in track_files():
+        return {}
+    track, config = load_track(run.track.name), flatten(run.method.config)
+    defaults = {}
+    if run.method.source_hash is None:
+        defaults = track.methods | track.by_method.get(run.method.name, {})
+    if config.get("buffer_size") and track.buffer_size is not None:
+        defaults["buffer_size"] = track.buffer_size
+    method = {
+        key: config[key] for key, usual in defaults.items() if config.get(key, usual) != usual
+    }
+    usual = Protocol(**track.protocol_for(run.dataset.name))
+    return flatten({"method": method, "protocol": differences(run.protocol, usual)})

@@ -1,0 +1,73 @@
+"""A record as the leaderboard's `Run`."""
+
+import json
+
+from ocl_bench.datasets.spec import is_departure
+from ocl_bench.records.metrics import metrics_of
+from ocl_bench.records.record import Record, RunInfo
+from ocl_bench.settings import flatten
+from ocl_leaderboard.runs import Details, Run
+from ocl_leaderboard.text import assignments
+
+
+def run_of(record: Record) -> Run:
+    run, outcome = record.run, record.outcome
+    weights = "" if run.backbone.weights == "published" else f" ({run.backbone.weights} weights)"
+    of_method = {key: value for key, value in run.changes.items() if key.startswith("method.")}
+    of_board = {key: value for key, value in run.changes.items() if key not in of_method}
+    return Run(
+        id=record.id,
+        method=run.method.name,
+        settings=", ".join(assignments(of_method)),
+        scenario=run.stream.scenario,
+        dataset=run.dataset.name,
+        backbone=run.backbone.name + weights,
+        track=run.track.name,
+        seed=run.stream.seed,
+        **vars(metrics_of(record)),
+        samples=outcome.evaluations[-1].samples_seen,
+        eval_period=run.protocol.eval_period,
+        **outcome.cost.model_dump(),
+        board=run.board,
+        board_settings=", ".join(assignments(of_board)),
+        dataset_fingerprint=run.stream.dataset_fingerprint,
+        method_version=run.method.version,
+        method_source=run.method.source_hash or "",
+        method_config=json.dumps(run.method.config, sort_keys=True),
+        weights=run.backbone.fingerprint,
+        precision=run.protocol.precision,
+        notes=[n for n in (run.track.description, *run.dataset.notes, run.backbone.note) if n],
+        split=run.protocol.split,
+        family=run.method.family,
+        uses_boundaries=run.method.uses_boundaries,
+        is_reference=bool(run.method.shuffled_epochs),
+        details=_details(record),
+    )
+
+
+def _details(record: Record) -> Details:
+    run, counts = record.run, record.outcome.by_domain
+    domains = zip(record.outcome.domains, counts.correct, counts.total, strict=True)
+    return Details(
+        title=run.method.title,
+        paper=run.method.paper,
+        status=run.method.status,
+        config=flatten({"method": run.method.config}),
+        rules=_rules(run),
+        changes=run.changes,
+        track_description=run.track.description,
+        track_seeds=run.track.seeds,
+        is_official_data=not any(map(is_departure, run.dataset.notes)),
+        stream_hash=run.stream.content_hash,
+        by_domain={name: 100 * correct / total for name, correct, total in domains if total},
+        device=record.device,
+    )
+
+
+def _rules(run: RunInfo) -> dict[str, object]:
+    protocol = run.protocol.model_dump(mode="json", exclude={"precision"})
+    rules = flatten({"scenario": run.stream.parameters, "protocol": protocol})
+    rules["scenario version"] = run.stream.scenario_version
+    if run.scenario_signature:
+        rules["scenario signature"] = run.scenario_signature[:8]
+    return rules

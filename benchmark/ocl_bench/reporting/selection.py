@@ -1,0 +1,85 @@
+"""What `ocl-bench report` is asked for: which runs, and against which row."""
+
+from collections.abc import Mapping, Sequence
+
+from ocl_bench.errors import UserError, suggestion
+from ocl_bench.messages import say
+from ocl_leaderboard.boards import Board, Row, boards_of
+from ocl_leaderboard.reported.comparison import Comparison, comparisons, reported_alone
+from ocl_leaderboard.runs import Run
+
+Filters = Mapping[str, Sequence[str]]  # for some fields of a run, the values to keep
+
+
+def select(runs: Sequence[Run], filters: Filters) -> list[Run]:
+    """A value that no run has is a slip, and would quietly leave a hole in the table."""
+    for field, wanted in filters.items():
+        _require_present(field, wanted, {getattr(run, field) for run in runs}, "No run")
+    chosen = [run for run in runs if _passes(run, filters)]
+    if not chosen:
+        asked = [f"--{field} {value}" for field, wanted in filters.items() for value in wanted]
+        raise UserError(f"No run has all of {', '.join(asked)}.")
+    return chosen
+
+
+def with_versus(runs: Sequence[Run], filters: Filters, versus: str) -> Filters:
+    """The method to compare with is kept, whichever others are chosen."""
+    if not filters.get("method"):
+        return filters
+    methods = {run.method for run in runs}
+    meant = [m for m in methods if versus == m or versus.startswith((f"{m} (", f"{m}, "))]
+    return {**filters, "method": [*filters["method"], *meant]}
+
+
+def bases_for(boards: Sequence[Board], versus: str) -> dict[Board, Row]:
+    """`versus` is a row's name, or a method that has one row on each board."""
+    bases = {}
+    for board in boards:
+        rows = [row for row in board.rows if row.name == versus]
+        rows = rows or [row for row in board.rows if versus in (row.first.method, str(row.label))]
+        if len(rows) > 1:
+            names = ", ".join(f"'{row.name}'" for row in rows)
+            raise UserError(f"{board.title} has several such rows. Give --versus one of {names}.")
+        if rows:
+            bases[board] = rows[0]
+    if not bases:
+        _require_present("row", [versus], {r.name for b in boards for r in b.rows}, "No board")
+    for board in boards:
+        if board not in bases:
+            say(f"{board.title} has no row '{versus}' to compare with.")
+    return bases
+
+
+def reported_for(runs: Sequence[Run], filters: Filters) -> list[Comparison]:
+    """The papers' figures beside ours. If no run has their setting, they stand alone."""
+    found = comparisons(boards_of(run for run in runs if _passes(run, filters)))
+    if not found:
+        say(
+            "No run here has the setting of a paper's table (the paper track, on the official "
+            "data), so these are the papers' figures alone."
+        )
+    filters = {field: wanted for field, wanted in filters.items() if field != "track"}
+    everything = reported_alone()
+    for field, wanted in filters.items():
+        known = {getattr(line.entry.setting, field) for each in everything for line in each.lines}
+        _require_present(field, wanted, known - {""}, "No paper's table")
+    narrowed = [
+        each._replace(lines=[line for line in each.lines if _passes(line.entry.setting, filters)])
+        for each in found or everything
+    ]
+    if not any(each.lines for each in narrowed):
+        raise UserError("No paper's table has all that the filters ask for.")
+    return [each for each in narrowed if each.lines]
+
+
+def _passes(subject: object, filters: Filters) -> bool:
+    return all(not wanted or getattr(subject, field) in wanted for field, wanted in filters.items())
+
+
+def _require_present(kind: str, wanted: Sequence[str], present: set[str], subject: str) -> None:
+    for value in wanted:
+        if value not in present:
+            names = sorted(present)
+            listed = ", ".join(names[:40]) + ", ..." * (len(names) > 40)
+            hint = suggestion(value, names)
+            raise UserError(f"{subject} has the {kind} '{value}'.{hint} There are: {listed}.")

@@ -1,0 +1,182 @@
+"""Pool runs into rows, and rank the rows of each board."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import fmean
+from typing import TypeVar
+
+from ocl_leaderboard.labels import Label, board_qualifiers, row_labels
+from ocl_leaderboard.runs import METRICS, Run
+from ocl_leaderboard.statistics import ROUNDING, Difference, Spread, paired, spread_of
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, eq=False)
+class Row:
+    """The runs of one method, configuration, weights and precision on a board."""
+
+    runs: list[Run]  # by seed
+    label: Label
+    name: str  # the label, with the backbone where another row of the board has the same label
+    missing_seeds: list[int]  # of its track's
+
+    @property
+    def first(self) -> Run:
+        return self.runs[0]
+
+    @property
+    def seeds(self) -> list[int]:
+        return [run.seed for run in self.runs]
+
+    @cached_property
+    def scores(self) -> dict[str, Spread]:
+        """Only the metrics that it has."""
+        spreads = {metric: spread_of(values.values()) for metric, values in self._values.items()}
+        return {metric: spread for metric, spread in spreads.items() if spread}
+
+    @property
+    def competes(self) -> bool:
+        return not (self.missing_seeds or self.first.is_reference)
+
+    @property
+    def buffer_size(self) -> int:
+        size = self.first.details.config.get("method.buffer_size")
+        return size if type(size) is int else 0
+
+    @property
+    def family(self) -> str:
+        """Older records have none."""
+        return max(run.family for run in self.runs)
+
+    @property
+    def status(self) -> str:
+        return max(run.details.status for run in self.runs)
+
+    def cost(self, field: str) -> float:
+        return fmean(getattr(run, field) for run in self.runs)
+
+    def minus(self, other: "Row", metric: str) -> Difference | None:
+        return paired(self._values[metric], other._values[metric])
+
+    @cached_property
+    def _values(self) -> dict[str, dict[tuple[int, str], float]]:
+        return {
+            metric: {
+                run.stream: value
+                for run in self.runs
+                if (value := getattr(run, metric)) is not None
+            }
+            for metric in METRICS
+        }
+
+
+@dataclass(frozen=True, eq=False)
+class Board:
+    named_by: Run  # a board may be known under several tracks and dataset names; this one's count
+    qualifier: str
+    metric: str  # that ranks it
+    rows: list[Row]  # the ranked ones, those that lack seeds, then references; best first in each
+
+    @property
+    def id(self) -> str:
+        return self.named_by.board
+
+    @property
+    def title(self) -> str:
+        run = self.named_by
+        title = f"{run.dataset}, {run.scenario}, {run.track} track"
+        return f"{title} ({self.qualifier})" if self.qualifier else title
+
+    @property
+    def seeds(self) -> tuple[int, ...]:
+        """Those of a complete row."""
+        return self.named_by.details.track_seeds
+
+    @cached_property
+    def notes(self) -> list[str]:
+        runs = [self.named_by, *(run for row in self.rows for run in row.runs)]
+        return list(dict.fromkeys(note for run in runs for note in run.notes))
+
+    @cached_property
+    def ranks(self) -> dict[Row, int]:
+        """Equal means share a rank."""
+        ranks: dict[Row, int] = {}
+        rank, above = 0, float("inf")
+        contenders = (row for row in self.rows if row.competes and self.metric in row.scores)
+        for place, row in enumerate(contenders, start=1):
+            if (score := merit(row, self.metric)) < above - ROUNDING:
+                rank, above = place, score
+            ranks[row] = rank
+        return ranks
+
+    @property
+    def leader(self) -> Row | None:
+        return next(iter(self.ranks), None)
+
+    @cached_property
+    def tied(self) -> set[Row]:
+        """The other ranked rows that the data do not show to be worse than the leader."""
+        if (leader := self.leader) is None:
+            return set()
+        gaps = {row: row.minus(leader, self.metric) for row in self.ranks if row is not leader}
+        worse = -direction(self.metric)
+        return {row for row, gap in gaps.items() if gap is None or gap.clear_sign != worse}
+
+
+def direction(metric: str) -> int:
+    """1 if more is better, -1 if less is."""
+    return -1 if metric == "forgetting" else 1
+
+
+def merit(row: Row, metric: str) -> float:
+    score = row.scores.get(metric)
+    return direction(metric) * score.mean if score else float("-inf")
+
+
+def boards_of(runs: Iterable[Run], metric: str = "a_auc") -> list[Board]:
+    groups = grouped(sorted(runs, key=lambda run: (run.seed, run.id)), lambda run: run.board)
+    namers = list(map(_plainest, groups))
+    boards = [
+        Board(namer, qualifier, metric, _rows(group, namer.details.track_seeds, metric))
+        for group, namer, qualifier in zip(groups, namers, board_qualifiers(namers), strict=True)
+    ]
+    order = ["track", "dataset", "scenario", "split", "board_settings", "dataset_fingerprint"]
+    return sorted(boards, key=lambda b: [*(getattr(b.named_by, field) for field in order), b.id])
+
+
+def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+    """In order of first appearance."""
+    groups: dict[Hashable, list[T]] = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return list(groups.values())
+
+
+def _plainest(runs: Sequence[Run]) -> Run:
+    """`demo` with all of `lite`'s settings is `lite`, and must not get by on `demo`'s one seed."""
+
+    def changes(run: Run) -> int:
+        return sum(not key.startswith("method.") for key in run.details.changes)
+
+    return min(runs, key=lambda run: (changes(run), run.method, run.track, run.dataset))
+
+
+def _rows(runs: list[Run], seeds: tuple[int, ...], metric: str) -> list[Row]:
+    groups = grouped(runs, lambda run: run.learner)
+    labels = row_labels([group[0] for group in groups])
+    uses = Counter(labels)
+    rows = [
+        Row(
+            group,
+            label,
+            f"{label}, {group[0].backbone}" if uses[label] > 1 else str(label),
+            sorted(set(seeds) - {run.seed for run in group}),
+        )
+        for group, label in zip(groups, labels, strict=True)
+    ]
+    return sorted(
+        rows, key=lambda r: (r.first.is_reference, not r.competes, -merit(r, metric), r.name)
+    )

@@ -1,0 +1,1 @@
+"""Writers. Names come from plugins and datasets, and stay plain text in every format."""

@@ -1,0 +1,100 @@
+"""Tables for LaTeX. They need booktabs, and shrink to the line's width if graphicx is loaded."""
+
+import unicodedata
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+
+from ocl_leaderboard.tables import Cell, Table
+from ocl_leaderboard.text import printable
+
+_GREEK = (
+    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi "
+    "omicron pi rho varsigma sigma tau upsilon phi chi psi omega"
+)
+_SPECIALS = {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    '"': r"\texttt{\char34}",  # babel makes it a command in some languages
+    "`": r"\textasciigrave{}",
+    "[": "{[}",  # after a line break, it would open an argument
+    "*": "{*}",
+    "±": r"$\pm$",
+    "×": r"$\times$",
+    "†": r"$\dagger$",
+    "ß": r"\ss{}",
+    "ø": r"\o{}",
+    **{character: "\\" + character for character in "&%$#_{}"},
+    **{chr(ord("α") + n): f"$\\{name}$" for n, name in enumerate(_GREEK.split()) if n != 14},
+}
+# Latin letters with an accent that the default fonts have.
+_ACCENTED = {
+    letter
+    for letter in map(chr, range(0xC0, 0x180))
+    if len(parts := unicodedata.normalize("NFD", letter)) == 2 and parts[1] != "\u0328"
+}
+_PLACES = {0: "{}", 1: r"\textbf{{{}}}", 2: r"\underline{{{}}}"}
+
+
+def write(table: Table) -> str:
+    columns = "l" * table.name_columns + "r" * (len(table.header) - table.name_columns)
+    caption = " ".join([f"{table.title}.", *table.notes])
+    return "\n".join(
+        [
+            r"\begin{table}",
+            r"\centering",
+            rf"\caption{{{_escape(caption)}}}",
+            r"\providecommand{\resizebox}[3]{#3}",
+            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+            rf"\begin{{tabular}}{{{columns}}}",
+            r"\toprule",
+            *_spans(table),
+            _row(map(_escape, table.header)),
+            r"\midrule",
+            *(_row(map(_cell, line)) for line in table.lines),
+            r"\bottomrule",
+            r"\end{tabular}}",
+            r"\end{table}",
+            "",
+        ]
+    )
+
+
+def _spans(table: Table) -> Iterator[str]:
+    if not table.spans:
+        return
+    titles, rules, before = [""] * table.name_columns, [], table.name_columns
+    for title, columns in table.spans:
+        titles.append(rf"\multicolumn{{{columns}}}{{c}}{{{_escape(title)}}}")
+        rules.append(rf"\cmidrule(lr){{{before + 1}-{before + columns}}}")
+        before += columns
+    yield _row(titles)
+    yield " ".join(rules)
+
+
+def _row(cells: Iterable[str]) -> str:
+    return " & ".join(cells) + r" \\"
+
+
+def _cell(cell: Cell) -> str:
+    text = _PLACES[cell.place].format(_escape(cell.text))
+    # It hangs in the margin, so that the digits stay aligned.
+    return text + (rf"\rlap{{\textsuperscript{{{_escape(cell.mark)}}}}}" if cell.mark else "")
+
+
+def _escape(text: str) -> str:
+    def is_known(character: str) -> bool:
+        return character.isascii() or character in _SPECIALS or character in _ACCENTED
+
+    parts = []
+    for known, characters in groupby(printable(text), is_known):
+        part = "".join(characters)
+        if known:
+            parts.append("".join(_SPECIALS.get(c, c) for c in part).replace("--", "-{}-{}"))
+        else:  # XeLaTeX and LuaLaTeX take any script, but pdfLaTeX would stop
+            codes = "".join(f"(U+{ord(character):04X})" for character in part)
+            parts.append(rf"{{\ifdefined\Umathchar {part}\else {codes}\fi}}")
+    return "".join(parts)

@@ -1,0 +1,81 @@
+"""Say what tells rows, or boards, of one name apart."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ocl_leaderboard.runs import ROW_IDENTITY, Run
+from ocl_leaderboard.text import assignments, spelled
+
+# What sets a row apart from the online, task-free ones, and the words that mark it.
+_MARKS = {
+    "uses_boundaries": "uses task boundaries",
+    "is_reference": "offline reference, not ranked",
+}
+
+
+class Label(NamedTuple):
+    method: str
+    details: tuple[str, ...]
+    marks: tuple[str, ...]
+
+    def __str__(self) -> str:
+        remarks = ", ".join(self.details + self.marks)
+        return f"{self.method} ({remarks})" if remarks else self.method
+
+
+def row_labels(rows: Sequence[Run]) -> list[Label]:
+    """Given a run of each row: its method, changed settings, and what else its namesakes lack."""
+    is_mixed = len({row.precision for row in rows}) > 1
+    groups: dict[tuple[str, ...], list[Run]] = defaultdict(list)
+    for row in rows:
+        groups[row.method, row.settings, row.backbone].append(row)
+    labels = {}
+    for namesakes in groups.values():
+        fields = [field for field in ROW_IDENTITY if _distinct(namesakes, [field]) > 1]
+        if is_mixed and "precision" not in fields:
+            fields.append("precision")
+        short = [field for field in fields if field != "method_config"]
+        # Another version may have other settings altogether, so they are a last resort.
+        suffices = _distinct(namesakes, short) == len(namesakes)
+        keys = [] if suffices else _differing_keys([row.details.config for row in namesakes])
+        for row in namesakes:
+            details = [row.settings] if row.settings else []
+            details += assignments(_only(keys, row.details.config))
+            details += [
+                f"{ROW_IDENTITY[field]} {str(getattr(row, field))[:8] or 'built-in'}"
+                for field in short
+            ]
+            marks = tuple(words for mark, words in _MARKS.items() if getattr(row, mark))
+            labels[row.id] = Label(row.method, tuple(details), marks)
+    return [labels[row.id] for row in rows]
+
+
+def board_qualifiers(boards: Sequence[Run]) -> list[str]:
+    """Given a run of each board: its changed settings, and what else its namesakes lack."""
+    groups: dict[tuple[str, ...], list[Run]] = defaultdict(list)
+    for board in boards:
+        groups[board.track, board.dataset, board.scenario, board.board_settings].append(board)
+    qualifiers = {}
+    for namesakes in groups.values():
+        keys = _differing_keys([board.details.rules for board in namesakes])
+        other_data = _distinct(namesakes, ["dataset_fingerprint"]) > 1
+        for board in namesakes:
+            parts = [board.board_settings] if board.board_settings else []
+            parts += [f"data {board.dataset_fingerprint[:8]}"] * other_data
+            parts += assignments(_only(keys, board.details.rules))
+            qualifiers[board.board] = ", ".join(parts)
+    return [qualifiers[board.board] for board in boards]
+
+
+def _distinct(runs: Iterable[Run], fields: list[str]) -> int:
+    return len({tuple(getattr(run, field) for field in fields) for run in runs})
+
+
+def _differing_keys(settings: Sequence[Mapping[str, Any]]) -> list[str]:
+    keys = dict.fromkeys(key for each in settings for key in each)
+    return [key for key in keys if len({spelled(each.get(key)) for each in settings}) > 1]
+
+
+def _only(keys: list[str], settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: settings[key] for key in keys if key in settings}

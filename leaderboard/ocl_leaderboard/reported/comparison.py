@@ -1,0 +1,137 @@
+"""Find the measured rows that have the setting of a paper's figures, and set them side by side."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from ocl_leaderboard.boards import Board, Row
+from ocl_leaderboard.columns import Fields
+from ocl_leaderboard.reported.papers import Block, Entry, all_blocks, column_title
+from ocl_leaderboard.runs import METRICS
+from ocl_leaderboard.tables import Cell, Table
+
+
+class Line(NamedTuple):
+    entry: Entry
+    board: Board | None = None
+    row: Row | None = None
+
+
+class Comparison(NamedTuple):
+    block: Block
+    lines: list[Line]
+
+    @property
+    def is_measured(self) -> bool:
+        return any(line.row for line in self.lines)
+
+
+def comparisons(boards: Sequence[Board]) -> list[Comparison]:
+    """The papers' figures that are in the setting of one of these boards."""
+    eligible = [board for board in boards if is_on_papers_data(board)]
+    found = [
+        Comparison(
+            block, [line for entry in block.entries for line in _lines(block, entry, eligible)]
+        )
+        for block in (all_blocks() if eligible else [])
+        if set(block.group.columns) <= set(METRICS)
+    ]
+    return [comparison for comparison in found if comparison.lines]
+
+
+def reported_alone() -> list[Comparison]:
+    return [Comparison(block, list(map(Line, block.entries))) for block in all_blocks()]
+
+
+def is_on_papers_data(board: Board) -> bool:
+    return board.named_by.track == "paper" and board.named_by.details.is_official_data
+
+
+def comparison_table(comparison: Comparison) -> Table:
+    block, columns = comparison.block, comparison.block.group.columns
+    header = ["The paper's row", *(f"Reported {column_title(column)}" for column in columns)]
+    lines = [
+        [Cell(_title(line.entry)), *(Cell(str(line.entry.figures[c] or "-")) for c in columns)]
+        for line in comparison.lines
+    ]
+    notes = [f"From “{block.paper.title}”.", *block.table.notes]
+    if not comparison.is_measured:
+        return Table(block.title, header, lines, notes, name_columns=1)
+    header.insert(1, "Our row")
+    header += ["n", *(f"Measured {METRICS[column]}" for column in columns)]
+    for cells, (_, board, row) in zip(lines, comparison.lines, strict=True):
+        cells.insert(1, Cell(_our_name(board, row) if board and row else "-"))
+        cells.append(Cell(str(len(row.runs)) if row else "-"))
+        cells += [Cell(str(row.scores.get(column, "-")) if row else "-") for column in columns]
+    return Table(block.title, header, lines, notes)
+
+
+def each_figure(comparison: Comparison) -> Iterator[Fields]:
+    block = comparison.block
+    for entry, board, row in comparison.lines:
+        for column, reported in entry.figures.items():
+            if reported is None:
+                continue
+            measured = row.scores.get(column) if row else None
+            yield {
+                "paper": block.paper.title,
+                "table": block.table.number,
+                "group": block.group.title,
+                "row": _title(entry),
+                "metric": column,
+                "dataset": entry.setting.dataset,
+                "scenario": entry.setting.scenario,
+                "method": entry.setting.method,
+                "reported_mean": reported.mean,
+                "reported_std": reported.std,
+                "board": board.id if board and row else None,
+                "label": str(row.label) if row else None,
+                "n": len(row.runs) if row else 0,
+                "measured_mean": measured.mean if measured else None,
+                "measured_std": measured.std if measured else None,
+            }
+
+
+def _lines(block: Block, entry: Entry, boards: Sequence[Board]) -> list[Line]:
+    matching = [board for board in boards if _is_its_board(block, entry, board)]
+    lines = [
+        Line(entry, board, row)
+        for board in matching
+        for row in board.rows
+        if _is_its_row(block, entry, row)
+    ]
+    return lines or [Line(entry, board) for board in matching[:1]]
+
+
+def _is_its_board(block: Block, entry: Entry, board: Board) -> bool:
+    run, wanted = board.named_by, entry.setting
+    return (run.dataset, run.scenario) == (wanted.dataset, wanted.scenario) and _agrees(
+        block, entry, run.details.rules, run.details.changes
+    )
+
+
+def _is_its_row(block: Block, entry: Entry, row: Row) -> bool:
+    run, wanted = row.first, entry.setting
+    return (
+        entry.row.compared
+        and (run.method, run.backbone, run.method_source) == (wanted.method, wanted.backbone, "")
+        and _agrees(block, entry, run.details.config, run.details.changes)
+    )
+
+
+def _agrees(block: Block, entry: Entry, values: dict[str, Any], changes: dict[str, Any]) -> bool:
+    """In the sections of `values`: all that the paper states holds, and nothing else is changed."""
+    sections = tuple({key.partition(".")[0] + "." for key in values})
+    stated = {key: value for key, value in entry.setting.set.items() if key.startswith(sections)}
+    changed = {key for key in changes if key.startswith(sections)}
+    return all(values.get(key) == value for key, value in stated.items()) and changed <= {
+        *stated,
+        *block.paper.open_settings,
+    }
+
+
+def _title(entry: Entry) -> str:
+    return entry.row.title + (f" ({entry.row.remark})" if entry.row.remark else "")
+
+
+def _our_name(board: Board, row: Row) -> str:
+    return f"{row.label} on {board.qualifier}" if board.qualifier else str(row.label)

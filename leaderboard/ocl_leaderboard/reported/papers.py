@@ -1,0 +1,128 @@
+"""The papers' result tables, one TOML file a paper.
+
+A table has groups of columns, and rows. The setting of a row's figures in a group is merged from
+the paper's, the table's, the group's and the row's, and the later one wins. Figures whose setting
+lacks a method have no measured counterpart, and nor has a column that is not one of our metrics.
+"""
+
+import tomllib
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from ocl_leaderboard.runs import METRICS
+from ocl_leaderboard.statistics import Spread
+
+
+class Setting(BaseModel):
+    """In the words of `ocl-bench run --track paper`."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    method: str = ""
+    backbone: str = ""
+    dataset: str = ""
+    scenario: str = ""
+    set: dict[str, Any] = Field(default_factory=dict)
+    set_on: dict[str, dict[str, Any]] = Field(default_factory=dict)  # more, for single datasets
+
+
+class Group(Setting):
+    title: str = ""
+    columns: list[str]
+
+
+class PaperRow(Setting):
+    title: str
+    remark: str = ""
+    compared: bool = True
+    figures: str  # one for each column of each group: 12.34, 12.34±0.56 or -
+
+
+class PaperTable(Setting):
+    number: str
+    title: str
+    notes: list[str] = Field(default_factory=list)
+    groups: list[Group]
+    rows: list[PaperRow]
+
+
+class Paper(Setting):
+    name: str
+    title: str
+    edition: str
+    open_settings: list[str]  # that the paper leaves open, so that any value matches
+    tables: list[PaperTable]
+
+
+class Entry(NamedTuple):
+    """A row's figures in a group."""
+
+    row: PaperRow
+    setting: Setting
+    figures: dict[str, Spread | None]  # by column
+
+
+class Block(NamedTuple):
+    """A group of columns of a table."""
+
+    paper: Paper
+    table: PaperTable
+    group: Group
+    entries: list[Entry]
+
+    @property
+    def source(self) -> str:
+        return f"{self.paper.name} paper, Table {self.table.number}"
+
+    @property
+    def title(self) -> str:
+        title = f"{self.source}: {self.table.title}"
+        return title if self.group.title in title else f"{title} ({self.group.title})"
+
+
+@cache
+def papers() -> list[Paper]:
+    files = sorted(Path(__file__).parent.glob("*.toml"))
+    return [Paper(**tomllib.loads(file.read_text(encoding="utf-8"))) for file in files]
+
+
+def blocks_of(paper: Paper, table: PaperTable) -> Iterator[Block]:
+    start = 0
+    for group in table.groups:
+        stop, entries = start + len(group.columns), []
+        for row in table.rows:
+            figures = zip(group.columns, map(_figure, row.figures.split()[start:stop]), strict=True)
+            entries.append(Entry(row, _merged(paper, table, group, row), dict(figures)))
+        yield Block(paper, table, group, entries)
+        start = stop
+
+
+@cache
+def all_blocks() -> list[Block]:
+    return [block for p in papers() for table in p.tables for block in blocks_of(p, table)]
+
+
+def column_title(column: str) -> str:
+    return METRICS.get(column, column)
+
+
+def _figure(text: str) -> Spread | None:
+    mean, _, std = text.partition("±")
+    return None if text == "-" else Spread(float(mean), float(std) if std else None)
+
+
+def _merged(*layers: Setting) -> Setting:
+    names: dict[str, Any] = {
+        name: value
+        for layer in layers
+        for name in ("method", "backbone", "dataset", "scenario")
+        if (value := getattr(layer, name))
+    }
+    values: dict[str, Any] = {}
+    for layer in layers:
+        values |= layer.set | layer.set_on.get(names.get("dataset", ""), {})
+    return Setting(**names, set=values)

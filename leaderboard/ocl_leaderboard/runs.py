@@ -1,0 +1,84 @@
+"""What this package is told about a run."""
+
+from dataclasses import dataclass
+from typing import Any
+
+METRICS = {"a_auc": "A_auc", "a_last": "A_last", "a_avg": "A_avg", "forgetting": "Forgetting"}
+HEADLINE_METRICS = ("a_auc", "a_last")
+# Runs of one method share a row only if they agree in all of these. The words label a difference.
+ROW_IDENTITY = {
+    "method_version": "version",
+    "method_source": "source",
+    "method_config": "config",
+    "weights": "weights",
+    "precision": "precision",
+}
+
+
+@dataclass(frozen=True)
+class Details:
+    title: str
+    paper: str
+    status: str
+    # These three have `--set` keys, such as method.lr.
+    config: dict[str, Any]
+    rules: dict[str, Any]  # all of the scenario and the protocol that makes a board
+    changes: dict[str, Any]  # from the track's defaults
+    track_description: str
+    track_seeds: tuple[int, ...]
+    is_official_data: bool
+    stream_hash: str
+    by_domain: dict[str, float]  # final accuracy, where there are test images
+    device: str
+
+
+@dataclass(frozen=True)
+class Run:
+    """All fields but `details` are public columns, in this order. Scripts count on their places."""
+
+    id: str
+    method: str
+    settings: str
+    scenario: str
+    dataset: str
+    backbone: str
+    track: str
+    seed: int
+    a_auc: float | None
+    a_last: float
+    a_avg: float | None
+    forgetting: float | None
+    curve: list[tuple[int, float]]
+    samples: int
+    eval_period: int
+    train_seconds: float
+    eval_seconds: float
+    backbone_flops: int
+    peak_memory_bytes: int | None
+    trainable_parameters: int
+    total_parameters: int
+    stored_bytes: int
+    board: str  # equal for runs that may be compared
+    board_settings: str
+    dataset_fingerprint: str
+    method_version: int
+    method_source: str
+    method_config: str
+    weights: str
+    precision: str
+    notes: list[str]
+    split: str
+    family: str
+    uses_boundaries: bool
+    is_reference: bool
+    details: Details
+
+    @property
+    def learner(self) -> tuple[object, ...]:
+        """Equal for the runs of a board that share a row."""
+        return (self.method, *(getattr(self, field) for field in ROW_IDENTITY))
+
+    @property
+    def stream(self) -> tuple[int, str]:
+        """Equal for the runs of a board that may be paired."""
+        return self.seed, self.details.stream_hash

@@ -1,0 +1,80 @@
+"""Boards that differ only in their dataset, as one table for a paper."""
+
+from collections.abc import Iterator, Sequence
+
+from ocl_leaderboard.boards import Board, grouped
+from ocl_leaderboard.labels import row_labels
+from ocl_leaderboard.runs import HEADLINE_METRICS, METRICS, Run
+from ocl_leaderboard.tables import TIED, Cell, Span, Table, board_notes, rank_notes, score_cells
+
+_MAX_DATASETS = 3  # more are unreadable at a page's width
+_UNRANKED = "*"
+
+
+def paper_tables(boards: Sequence[Board], metrics: Sequence[str] = ()) -> Iterator[Table]:
+    """Without `metrics`, a dataset that stands alone has all, and several have the headline two."""
+    for group in grouped(boards, _setting):
+        for start in range(0, len(group), _MAX_DATASETS):
+            default = HEADLINE_METRICS if len(group) > 1 else list(METRICS)
+            yield _table(group[start : start + _MAX_DATASETS], metrics or default)
+
+
+def _setting(board: Board) -> tuple[str, ...]:
+    run = board.named_by
+    stream = sorted(item for item in run.details.rules.items() if item[0].startswith("scenario"))
+    return run.track, run.scenario, run.board_settings, str(stream)
+
+
+def _table(boards: Sequence[Board], metrics: Sequence[str]) -> Table:
+    # A line is one learner throughout. Another precision or version on one dataset gets its own.
+    learners: dict[tuple[object, ...], Run] = {}
+    for board in boards:
+        for row in board.rows:
+            learners.setdefault(row.first.learner, row.first)
+    runs = sorted(learners.values(), key=lambda run: run.is_reference)
+    columns = [_cells(board, metrics) for board in boards]
+    absent = [Cell("-")] * (1 + len(metrics))
+    lines = [
+        [Cell(str(label)), Cell(run.backbone)]
+        + [cell for cells in columns for cell in cells.get(run.learner, absent)]
+        for run, label in zip(runs, row_labels(runs), strict=True)
+    ]
+    header = ["Method", "Backbone", *["n", *(METRICS[metric] for metric in metrics)] * len(boards)]
+    legend = "Mean ± standard deviation over n seeds, in percent."
+    if any(cell.place for line in lines for cell in line):
+        legend += " The best is in bold, and the second best underlined."
+    if len(boards) == 1:
+        return Table(boards[0].title, header, lines, [legend, *_notes(boards[0])])
+
+    first = boards[0].named_by
+    title = f"{first.scenario}, {first.track} track"
+    title += f" ({first.board_settings})" if first.board_settings else ""
+    names = list(map(_dataset, boards))
+    notes = list(map(_notes, boards))
+    shared = [note for note in notes[0] if all(note in others for others in notes)]
+    for name, its_notes in zip(names, notes, strict=True):
+        if own := [note for note in its_notes if note not in shared]:
+            shared.append(f"{name}: {' '.join(own)}")
+    spans = [Span(name, len(absent)) for name in names]
+    return Table(title, header, lines, [legend, *shared], spans=spans)
+
+
+def _cells(board: Board, metrics: Sequence[str]) -> dict[tuple[object, ...], list[Cell]]:
+    cells = {}
+    for row, (ranking, *others) in score_cells(board, metrics).items():
+        count = Cell(str(len(row.runs)), mark=_UNRANKED * bool(row.missing_seeds))
+        cells[row.first.learner] = [
+            count,
+            ranking._replace(mark=TIED * (row in board.tied)),
+            *others,
+        ]
+    return cells
+
+
+def _notes(board: Board) -> list[str]:
+    return rank_notes(board, f"{_UNRANKED} Unranked:") + board_notes(board)
+
+
+def _dataset(board: Board) -> str:
+    own = board.qualifier.removeprefix(board.named_by.board_settings).removeprefix(", ")
+    return board.named_by.dataset + (f" ({own})" if own else "")

@@ -1,0 +1,1 @@
+"""The leaderboard: static pages that open from disk and ask nothing of a network."""

@@ -1,0 +1,131 @@
+"""What the pages' scripts draw. Every statistic is computed here, and none in the browser."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from ocl_leaderboard.boards import Board, Row
+from ocl_leaderboard.runs import HEADLINE_METRICS, Run
+from ocl_leaderboard.site.addresses import row_id
+from ocl_leaderboard.site.verdict import quantity
+from ocl_leaderboard.sources import Confusions
+from ocl_leaderboard.statistics import Difference, pooled_curve
+from ocl_leaderboard.text import printable
+
+Json = dict[str, Any]
+
+# Together these keep a page well below 3 MB, whatever the results.
+ROWS_PER_PAGE = 250
+_POINTS_PER_PAGE = 25_000
+_POINTS_PER_CURVE = 500
+_PAIRS_PER_PAGE = 5_000
+_SEEDS_DRAWN = 10
+_CONFUSION_ROWS = 200
+
+
+class Mistake(NamedTuple):
+    truth: str
+    predicted: str
+    images: int
+    share: float  # of the true class's images, in percent
+
+
+def bases_of(board: Board, rows: Sequence[Row]) -> list[Row]:
+    """The rows that a page's others can be compared with."""
+    return board.rows[: _PAIRS_PER_PAGE // len(rows)]
+
+
+def board_data(board: Board, rows: Sequence[Row]) -> Json:
+    bases, points = bases_of(board, rows), min(_POINTS_PER_PAGE // len(rows), _POINTS_PER_CURVE)
+    length = min(row.first.samples for row in board.rows)  # a reference may make several passes
+    return {
+        "bases": list(map(row_id, bases)),
+        "rows": [
+            {
+                "id": row_id(row),
+                "name": printable(row.name),
+                "title": printable(row.first.details.title),
+                "competes": row in board.ranks,
+                "flops": _cost(row.cost("backbone_flops")),
+                "bytes": _cost(row.cost("stored_bytes"), "B"),
+                "scores": {
+                    metric: [round(score.mean, 2), str(score)]
+                    for metric, score in row.scores.items()
+                },
+                "gaps": {
+                    metric: [_gap(row.minus(base, metric)) for base in bases]
+                    for metric in HEADLINE_METRICS
+                },
+                **_curve(row.runs, points, length),
+            }
+            for row in rows
+        ],
+    }
+
+
+def row_data(row: Row, confusions: Confusions | None) -> Json:
+    drawn = [] if row.first.is_reference else row.runs[:_SEEDS_DRAWN]
+    return {
+        "seeds": [
+            {"name": f"seed {run.seed}", **_curve([run], _POINTS_PER_CURVE, run.samples)}
+            for run in drawn
+        ],
+        "confusions": confusions and _confusion_cells(confusions),
+    }
+
+
+def commonest_mistakes(confusions: Confusions, count: int = 8) -> list[Mistake]:
+    totals = Counter[int]()
+    for truth, _, images in confusions.counts:
+        totals[truth] += images
+    wrong = (cell for cell in confusions.counts if cell[0] != cell[1])
+    names = confusions.classes
+    return [
+        Mistake(names[truth], names[predicted], images, 100 * images / totals[truth])
+        for truth, predicted, images in sorted(wrong, key=lambda cell: -cell[2])[:count]
+    ]
+
+
+def _cost(value: float, unit: str = "") -> list[object]:
+    return [value, quantity(value, unit)]
+
+
+def _gap(difference: Difference | None) -> list[float] | None:
+    """[pairs, mean], and with an interval [pairs, mean, low, high, clear sign]."""
+    if difference is None:
+        return None
+    ends = [round(end, 2) for end in difference.interval or ()]
+    sign = [difference.clear_sign] if ends else []
+    return [difference.pairs, round(difference.mean, 2), *ends, *sign]
+
+
+def _curve(runs: Sequence[Run], most: int, length: int) -> Json:
+    """Points are [samples, mean] or [samples, mean, std]. A reference is a level line."""
+    points = list(pooled_curve(runs).items())
+    if runs[0].is_reference:
+        points = [(0, points[-1][1]), (length, points[-1][1])]
+    step = -(-len(points) // most)
+    curve = [
+        [samples, *(round(value, 2) for value in spread if value is not None)]
+        for samples, spread in reversed(points[::-step])  # the stream's end is always kept
+    ]
+    return {"curve": curve, "step": step, "level": runs[0].is_reference}
+
+
+def _confusion_cells(confusions: Confusions) -> Json:
+    """`cells` alternates a cell's place, row by row, and its images. Many classes share rows."""
+    names = confusions.classes
+    per_row = -(-len(names) // _CONFUSION_ROWS)
+    side = -(-len(names) // per_row)
+    cells = Counter[int]()
+    for truth, predicted, images in confusions.counts:
+        cells[truth // per_row * side + predicted // per_row] += images
+    return {
+        "classes": len(names),
+        "names": [
+            printable(names[first]) + (" and others" if names[first + 1 : first + per_row] else "")
+            for first in range(0, len(names), per_row)
+        ],
+        "perRow": per_row,
+        "cells": [number for cell in cells.items() for number in cell],
+    }

@@ -1,0 +1,74 @@
+"""A board in a few words: its setting, who leads, whether the lead is real, and what it costs."""
+
+from typing import NamedTuple
+
+from ocl_leaderboard.boards import Board, Row
+from ocl_leaderboard.text import percent, seed_list
+
+_NOT_THE_PAPERS = "Not the papers' setting."
+
+
+class Caution(NamedTuple):
+    headline: str
+    reason: str
+
+
+class Verdict(NamedTuple):
+    headline: str
+    evidence: str
+
+
+def caution_of(board: Board) -> Caution | None:
+    run = board.named_by
+    description = run.details.track_description.replace(_NOT_THE_PAPERS, "").strip()
+    if run.split == "validation":
+        return Caution(_NOT_THE_PAPERS, "Scored on the validation split, for tuning.")
+    if run.track != "paper":
+        return Caution(_NOT_THE_PAPERS, description)
+    if not run.details.is_official_data:
+        return Caution(_NOT_THE_PAPERS, "The data is not the official copy.")
+    if any(key.startswith("protocol.") for key in run.details.changes):
+        return Caution("The papers' protocol, with changes.", "")
+    return None
+
+
+def verdict_of(board: Board) -> Verdict:
+    if not board.ranks:
+        return Verdict("Nothing is ranked yet", f"No online method has {seed_list(board.seeds)}.")
+    leader, *others = board.ranks
+    if not others:
+        return Verdict("No rival yet", f"No other online method has {seed_list(board.seeds)}.")
+    rival = next((row for row in others if row in board.tied), others[0])
+    lead = leader.minus(rival, board.metric)
+    if lead is None or lead.interval is None:
+        return Verdict("Too few seeds to tell", "One seed cannot tell a lead from chance.")
+    low, high = map(percent, lead.interval)
+    gap = f"{percent(abs(lead.mean))} points {'behind' if lead.mean < 0 else 'ahead of'}"
+    if lead.mean < 0:  # on the seeds that they share, which may be fewer than either has
+        low, high = (percent(-end) for end in reversed(lead.interval))
+    evidence = f"{gap} {rival.name} (95% interval {low} to {high}, {lead.pairs} paired seeds)."
+    if not board.tied:
+        return Verdict("A clear lead", evidence)
+    if len(board.tied) > 1:
+        evidence += f" {len(board.tied)} rows cannot be separated from it."
+    return Verdict("Too close to call", evidence)
+
+
+def relative_cost(board: Board, leader: Row) -> str:
+    cheapest = min(row.cost("backbone_flops") for row in board.ranks)
+    if len(board.ranks) == 1 or not cheapest:
+        return ""
+    ratio = leader.cost("backbone_flops") / cheapest
+    if ratio == 1:
+        return "No ranked row takes fewer FLOPs."
+    return f"{ratio:,.{2 if ratio < 1.1 else 1}f} times the FLOPs of the cheapest ranked row."
+
+
+def quantity(value: float | None, unit: str = "") -> str:
+    """To three digits, with a decimal prefix: 31.2 TFLOPs."""
+    if value is None:
+        return "-"
+    prefixes = ["", *"kMGTPEZ"]
+    while value >= 999.5 and len(prefixes) > 1:
+        value, prefixes = value / 1000, prefixes[1:]
+    return f"{value:.3g} {prefixes[0]}{unit}".strip()
