@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=2 --dist=worksteal
 HEADLINE_METHODS := er mvp coda_p topflow sit_clip
 
-.PHONY: install demo test test-full test-slurm bench gpu-check lint format docs
+.PHONY: install demo leaderboard test test-full test-slurm bench gpu-check lint format docs
 
 install: $(VENV)/.installed
 
@@ -20,6 +20,9 @@ demo: install
 	done
 	$(BIN)/ocl-bench report results/demo
 	$(BIN)/ocl-bench leaderboard results/demo
+
+leaderboard: install
+	$(BIN)/ocl-bench leaderboard results
 
 test: lint
 	$(PYTEST)

@@ -42,4 +42,6 @@ def test_the_headline_command_runs_from_a_wheel_and_beats_the_frozen_model(tmp_p
     rows = json.loads(call(*command, "report", "--format", "json", **outside))
     a_last = {row["method"]: row["a_last_mean"] for row in rows}
     assert a_last["sit_clip"] > a_last["continual_clip"] > 14  # chance is 10
-    assert "<svg" in (tmp_path / "leaderboard" / "site" / "index.html").read_text(encoding="utf-8")
+    built = tmp_path / "leaderboard" / "site"
+    assert f"{a_last['sit_clip']:.2f}" in (built / "index.html").read_text(encoding="utf-8")
+    assert (built / "assets" / "board.js").is_file()

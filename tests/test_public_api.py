@@ -41,7 +41,7 @@ FLAGS = {
     "leaderboard": "out serve",
     "list": "json",
     "new-method": "out",
-    "report": "format runs",
+    "report": "dataset format method metric reported runs scenario track versus",
     "run": "backbone checkpoint-seconds dataset device method out scenario seed set track weights",
     "stream build": "dataset out scenario seed set track",
     "stream plot": "dataset out scenario seed set track",

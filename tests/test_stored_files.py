@@ -11,7 +11,7 @@ from ocl_bench.runner.request import resolve
 from ocl_bench.settings import recorded_values
 from ocl_scenarios.manifest import Manifest
 
-V1, V2 = (Path(__file__).parent / "stored" / version for version in ("v1", "v2"))
+V1, V2, V3 = (Path(__file__).parent / "stored" / f"v{version}" for version in (1, 2, 3))
 
 
 def test_a_version_1_record(cli):
@@ -31,6 +31,19 @@ def test_a_version_2_record(cli):
     )
     [run] = json.loads(cli("report", V2, "--runs", "--format=json").stdout)
     assert (run["id"], run["split"], run["a_last"]) == ("e0adb49ee00a1c1d", "validation", 59.5)
+
+
+def test_a_version_3_record():
+    [record] = load_records([V3])
+    assert record.model_dump(mode="json", exclude_unset=True) == json.loads(
+        (V3 / "record.json").read_text()
+    )
+    assert record.run.method.status == "our online port"
+
+
+def test_the_site_shows_every_version(cli):
+    assert "Skipping" not in cli("leaderboard", V1, V2, V3).stderr
+    assert len(list(Path("leaderboard/site/rows").iterdir())) == 3
 
 
 def test_a_version_1_manifest():

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
@@ -65,8 +66,7 @@ class _Site:
     def files(self) -> Iterator[_File]:
         for asset in Path(__file__).with_name("assets").iterdir():
             yield f"assets/{asset.name}", asset.read_text(encoding="utf-8")
-        bundle = vl_convert.javascript_bundle("window.vegaEmbed = vegaEmbed;")
-        yield "assets/vega.js", f"{_VEGA_CREDIT}(() => {{\n{bundle}\n}})();\n"
+        yield "assets/vega.js", _vega()
         yield ".nojekyll", ""  # GitHub Pages then serves the files as they are
         for board in self.boards:
             yield from self._picture(board)
@@ -142,6 +142,13 @@ class _Site:
             command=self.sources.command(row.runs),
             data=chart_data.row_data(row, confusions),
         )
+
+
+@cache
+def _vega() -> str:
+    """In a function of its own, or its thousands of short names would be global."""
+    bundle = vl_convert.javascript_bundle("window.vegaEmbed = vegaEmbed;")
+    return f"{_VEGA_CREDIT}(() => {{\n{bundle}\n}})();\n"
 
 
 def _in_parts(items: list[T], size: int) -> list[list[T]]:

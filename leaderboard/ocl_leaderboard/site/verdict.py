@@ -41,12 +41,18 @@ def verdict_of(board: Board) -> Verdict:
     rival = next((row for row in others if row in board.tied), others[0])
     lead = leader.minus(rival, board.metric)
     if lead is None or lead.interval is None:
-        return Verdict("Too few seeds to tell", "One seed cannot tell a lead from chance.")
+        return Verdict(
+            "Too few seeds to tell",
+            f"{leader.name} is first, but one seed cannot tell a lead from chance.",
+        )
     low, high = map(percent, lead.interval)
     gap = f"{percent(abs(lead.mean))} points {'behind' if lead.mean < 0 else 'ahead of'}"
     if lead.mean < 0:  # on the seeds that they share, which may be fewer than either has
         low, high = (percent(-end) for end in reversed(lead.interval))
-    evidence = f"{gap} {rival.name} (95% interval {low} to {high}, {lead.pairs} paired seeds)."
+    evidence = (
+        f"{leader.name} is {gap} {rival.name} "
+        f"(95% interval {low} to {high}, {lead.pairs} paired seeds)."
+    )
     if not board.tied:
         return Verdict("A clear lead", evidence)
     if len(board.tied) > 1:

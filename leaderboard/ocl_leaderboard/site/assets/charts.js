@@ -208,7 +208,7 @@ function costChart(view, rows, { costTitle, unit, scoreTitle }) {
           {
             type: "label",
             size: { signal: "[width, height]" },
-            anchor: ["right", "left", "top", "bottom"],
+            anchor: ["right", "left", "top", "top-right", "bottom"],
             offset: [3],
             avoidMarks: front.length > 1 ? ["front_marks"] : [],
           },

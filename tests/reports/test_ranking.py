@@ -1,0 +1,203 @@
+"""Rows, ranks and paired differences."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from invented import runs
+from ocl_leaderboard.boards import boards_of
+from ocl_leaderboard.report import render_rows
+from ocl_leaderboard.site.verdict import caution_of, quantity, verdict_of
+from ocl_leaderboard.statistics import paired, pooled_curve
+from ocl_leaderboard.tables import board_table
+
+
+def board(*groups, metric="a_auc"):
+    [only] = boards_of([run for group in groups for run in group], metric)
+    return only
+
+
+def standings(board):
+    return [(line[0].text, line[-1].text) for line in board_table(board, ["a_auc"]).lines]
+
+
+def test_rows_show_the_sample_deviation_and_one_run_shows_none():
+    table = board_table(board(runs("er", [50, 54]), runs("mvp", [60])), ["a_auc"])
+    assert [[cell.text for cell in line[:4]] for line in table.lines] == [
+        ["mvp", "dinov2_s", "1", "60.00"],
+        ["er", "dinov2_s", "2", "52.00 ± 2.83"],
+    ]
+    assert any("Rows differ in their seeds" in note for note in table.notes)
+
+
+@pytest.mark.parametrize("pairs", [2, 3, 5, 30])
+def test_the_interval_is_that_of_a_paired_t_test(pairs):
+    ours, theirs = np.random.RandomState(pairs).normal(60, 10, (2, pairs))
+    difference = paired(dict(enumerate(ours)) | {-1: 0.0}, dict(enumerate(theirs)) | {-2: 99.0})
+    assert (difference.pairs, difference.mean) == (pairs, pytest.approx((ours - theirs).mean()))
+    assert difference.interval == pytest.approx(stats.ttest_rel(ours, theirs).confidence_interval())
+
+
+def test_one_pair_has_no_interval_and_none_has_no_difference():
+    assert paired({1: 5.0}, {1: 3.0, 2: 0.0}) == (1, 2.0, None)
+    assert paired({1: 5.0}, {2: 3.0}) is None
+
+
+def test_pairing_sees_a_small_steady_gain_and_not_a_large_erratic_one():
+    ranked = board(
+        runs("leader", [50, 60, 70]),
+        runs("steady", [49, 58.9, 69.1]),
+        runs("erratic", [52, 45, 62]),
+    )
+    assert standings(ranked) == [("leader", "1"), ("steady", "2"), ("erratic", "† 3")]
+    assert verdict_of(ranked) == (
+        "Too close to call",
+        "leader is 7.00 points ahead of erratic (95% interval -14.22 to 28.22, 3 paired seeds).",
+    )
+    assert verdict_of(board(runs("a", [50, 60, 70]), runs("b", [49, 58.9, 69.1]))) == (
+        "A clear lead",
+        "a is 1.00 points ahead of b (95% interval 0.75 to 1.25, 3 paired seeds).",
+    )
+
+
+def test_runs_of_one_seed_on_other_streams_are_no_pair():
+    other = [replace(r, details=replace(r.details, stream_hash="x")) for r in runs("b", [1, 2, 3])]
+    first, second = board(runs("a", [50, 60, 70]), other).rows
+    assert first.minus(second, "a_auc") is None
+
+
+def test_one_seed_separates_nothing():
+    ranked = board(runs("a", [90], track="demo"), runs("b", [10], track="demo"))
+    assert standings(ranked) == [("a", "1"), ("b", "† 2")]
+    assert verdict_of(ranked).headline == "Too few seeds to tell"
+
+
+def test_equal_means_share_a_rank():
+    ranked = board(
+        runs("a", [0.1 + 0.2, 50, 60]), runs("b", [0.3, 50, 60]), runs("c", [0.2, 49.9, 59.9])
+    )
+    assert standings(ranked) == [("a", "1"), ("b", "† 1"), ("c", "3")]
+
+
+def test_a_row_that_lacks_a_seed_of_its_track_is_marked_and_unranked():
+    ranked = board(
+        runs("lucky", [90, 90, 90], first_seed=2),
+        runs("er", [50, 51, 52]),
+        runs("joint", [99, 99, 99], shuffled_epochs=1, fields={"a_auc": None}),
+    )
+    assert standings(ranked) == [
+        ("er", "1"),
+        ("lucky", "unranked"),
+        ("joint (offline reference, not ranked)", "-"),
+    ]
+    assert "Unranked: lacks some of the track's seeds 1-3." in board_table(ranked, ["a_auc"]).notes
+    lines = json.loads(render_rows([ranked], "json"))
+    assert [(r["method"], r["rank"], r["missing_seeds"], r["tied_with_leader"]) for r in lines] == [
+        ("lucky", None, [1], None),
+        ("er", 1, [], True),
+        ("joint", None, [], None),
+    ]
+
+
+def test_extra_lucky_seeds_win_no_clear_lead():
+    ranked = board(runs("padded", [40, 41, 42, 99, 99]), runs("honest", [50, 51.5, 52]))
+    assert standings(ranked) == [("padded", "1"), ("honest", "† 2")]
+    assert "padded is 10.17 points behind honest (95% interval 9.45 to 10.88" in (
+        verdict_of(ranked).evidence
+    )
+
+
+def test_another_tracks_name_does_not_shorten_the_seeds():
+    [lite, *_] = honest = runs("er", [50, 51, 52])
+    disguised = runs("a", [90], track="demo", settings={"protocol.updates": 1})
+    ranked = board(honest, [replace(disguised[0], board=lite.board)])
+    assert standings(ranked) == [("er", "1"), ("a", "unranked")]
+
+
+def test_less_forgetting_is_better():
+    def forgetting(name, values):
+        return [replace(run, forgetting=run.a_auc) for run in runs(name, values)]
+
+    ranked = board(forgetting("a", [30, 31, 32]), forgetting("b", [5, 6.5, 7]), metric="forgetting")
+    assert standings(ranked) == [("b", "1"), ("a", "2")]
+
+
+@pytest.mark.parametrize(
+    ("options", "label"),
+    [
+        ({"fields": {"precision": "bf16"}}, "er (precision bf16)"),
+        ({"version": 2}, "er (version 2)"),
+        ({"version": 2, "config": {"other": 1}}, "er (version 2)"),
+        ({"source_hash": "c" * 64}, "er (source cccccccc)"),
+        ({"fields": {"weights": "b" * 64}}, "er (weights bbbbbbbb)"),
+        ({"settings": {"method.lr": 1}}, "er (lr=1)"),
+        ({"config": {"lr": 0.005, "gtp": {"decay": 0.9}}}, "er (gtp.decay=0.9)"),
+        ({"backbone": "other"}, "er, other"),
+    ],
+)
+def test_runs_that_differ_never_share_a_row_and_say_why(options, label):
+    rows = board(runs("er", [50]), runs("er", [99], first_seed=2, **options)).rows
+    assert [len(row.runs) for row in rows] == [1, 1]
+    assert rows[0].name == label != rows[1].name
+
+
+def test_every_row_of_a_board_of_mixed_precision_names_its_own():
+    rows = board(runs("er", [50]), runs("ncm", [40], fields={"precision": "bf16"})).rows
+    assert [row.name for row in rows] == ["er (precision fp32)", "ncm (precision bf16)"]
+
+
+@pytest.mark.parametrize(
+    ("fields", "rules", "words"),
+    [
+        ({"dataset_fingerprint": "b" * 64}, {}, "data bbbbbbbb"),
+        ({}, {"scenario version": 2}, "scenario version=2"),
+        ({}, {"protocol.updates": 7}, "protocol.updates=7"),
+    ],
+)
+def test_boards_of_one_name_say_what_differs(fields, rules, words):
+    [usual], [other] = runs("er", [50]), runs("er", [60], first_seed=2)
+    details = replace(other.details, rules=other.details.rules | rules)
+    titles = [
+        b.title for b in boards_of([usual, replace(other, board="x", details=details, **fields)])
+    ]
+    assert f"fashion_styles, mid_blurry, lite track ({words})" in titles
+    assert len(set(titles)) == 2
+
+
+def test_curves_are_pooled_by_period_although_seeds_cut_batches_differently():
+    first, second = runs("er", [50, 30], fields={"eval_period": 100, "samples": 300})
+    curve = pooled_curve(
+        [
+            replace(first, curve=[(110, 60.0), (205, 40.0)]),
+            replace(second, curve=[(101, 70.0), (228, 50.0)]),
+        ]
+    )
+    assert {samples: point.mean for samples, point in curve.items()} == {100: 65, 200: 45, 300: 30}
+
+
+@pytest.mark.parametrize(
+    ("options", "headline"),
+    [
+        ({"track": "demo"}, "Not the papers' setting."),
+        ({"track": "lite"}, "Not the papers' setting."),
+        ({"track": "paper", "fields": {"split": "validation"}}, "Not the papers' setting."),
+        (
+            {"track": "paper", "settings": {"protocol.updates": 1}},
+            "The papers' protocol, with changes.",
+        ),
+        ({"track": "paper"}, None),
+    ],
+)
+def test_a_board_says_if_it_is_not_the_papers_setting(options, headline):
+    caution = caution_of(board(runs("er", [50], **options)))
+    assert (caution and caution.headline) == headline
+
+
+@pytest.mark.parametrize(
+    ("value", "text"), [(0, "0 B"), (999, "999 B"), (999_600, "1 MB"), (3.124e13, "31.2 TB")]
+)
+def test_quantities(value, text):
+    assert quantity(value, "B") == text

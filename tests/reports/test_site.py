@@ -1,0 +1,165 @@
+"""The site's files, without a browser."""
+
+import json
+import shlex
+import shutil
+from dataclasses import replace
+from html.parser import HTMLParser
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import pytest
+
+import invented
+from ocl_bench.records.folder import load_records
+from ocl_bench.reporting.archive import Archive
+from ocl_bench.reporting.command import repeat_command
+from ocl_leaderboard.boards import boards_of
+from ocl_leaderboard.site import chart_data
+from ocl_leaderboard.sources import Confusions
+
+SITE, RESULTS = Path("leaderboard/site"), Path("results")
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed(path.read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.append((tag, dict(attrs)))
+
+    def handle_data(self, data):
+        self.text += data
+
+    def values(self, *attributes):
+        return [each[key] for _, each in self.tags for key in attributes if key in each]
+
+
+def only(pattern):
+    [file] = SITE.glob(pattern)
+    return file
+
+
+def test_every_link_leads_somewhere_in_the_site_and_every_page_is_reached(cli, monkeypatch):
+    monkeypatch.setattr("ocl_leaderboard.site.chart_data.ROWS_PER_PAGE", 2)
+    monkeypatch.setattr("ocl_leaderboard.site.pages._METHOD_ROWS_PER_PAGE", 2)
+    for name in ("er", "ER", "../../up", invented.HOSTILE):
+        invented.write(RESULTS, name, seeds=[1], rename=lambda _, name=name: name)
+    paper = {"track": "paper", "dataset": "cifar100", "backbone": "clip_vit_b16"}
+    invented.write(RESULTS, "sit_clip", seeds=[1], **paper)
+    cli("leaderboard")
+    pages = {file.resolve(): Page(file) for file in SITE.rglob("*.html")}
+    reached = set()
+    for file, page in pages.items():
+        assert not any(tag == "img" or "onerror" in each for tag, each in page.tags)
+        assert len(set(page.values("id"))) == len(page.values("id"))
+        for link in map(urlsplit, set(page.values("href", "src")) - {"data:,"}):
+            target = (file.parent / link.path).resolve() if link.path else file
+            assert (link.scheme, link.netloc, link.path.startswith("/")) == ("", "", False)
+            assert not link.fragment or link.fragment in pages[target].values("id")
+            reached.add(target)
+    files = {file.resolve() for file in SITE.rglob("[!.]*") if file.is_file()}
+    assert reached == files
+    assert len(list(SITE.glob("rows/*"))) == 5
+    assert "84.34 ± 0.56" in Page(only("boards/paper*.html")).text
+
+
+def test_the_downloads_are_the_reports(cli):
+    invented.write(RESULTS)
+    cli("leaderboard")
+    for pattern, flags in [
+        ("results.csv", "--format=csv"),
+        ("boards/*.csv", "--format=csv"),
+        ("runs.csv", "--format=csv --runs"),
+        ("boards/*.tex", "--format=latex"),
+    ]:
+        assert only(pattern).read_text("utf-8") == cli("report", *flags.split()).stdout
+
+
+def test_a_new_build_removes_withdrawn_rows_and_nothing_else(cli):
+    invented.write(RESULTS, "kept")
+    withdrawn = invented.write(RESULTS, "withdrawn", scenario="cil")
+    cli("leaderboard")
+    kept = only("rows/kept*")
+    (SITE / "rows" / "mine.html").write_text("mine")
+    shutil.rmtree(withdrawn[0].parent)
+    cli("leaderboard")
+    assert sorted(SITE.glob("rows/*")) == [kept, SITE / "rows" / "mine.html"]
+    assert (list(SITE.glob("boards/*cil*")), len(list(SITE.glob("streams/*")))) == ([], 1)
+
+
+def test_a_rows_page_has_its_facts_and_a_command_that_repeats_it(cli, run, tiny_options):
+    run("er", "--seed=1", "--seed=2", "--set=method.lr=0.02", "--set=protocol.mean=.1,.2,.3")
+    cli("leaderboard")
+    text = Page(only("rows/*")).text
+    runs = json.loads(cli("report", "--runs", "--format=json").stdout)
+    by_domain = [record.outcome.by_domain for record in load_records([RESULTS])]
+    calm = sum(50 * counts.correct[0] / counts.total[0] for counts in by_domain)
+    facts = ["Rolnick et al.", "follows the official code", "lr = 0.02 changed", f"calm{calm:.2f}"]
+    for fact in [*facts, *(f"{r['seed']}{r['a_auc']:.2f}{r['a_last']:.2f}" for r in runs)]:
+        assert fact in text
+
+    command = next(line for line in text.splitlines() if line.startswith("ocl-bench run"))
+    options = tiny_options("er")
+    local = {"PATH": options["backbone"], "colours": options["dataset"]}
+    words = [local.get(word, word) for word in shlex.split(command)[1:]]
+    assert cli(*words).stderr.count("already finished") == 2
+    assert only("streams/*.js")  # from the manifest, since this data is in no registry
+
+
+def test_the_command_states_what_todays_track_would_set_otherwise():
+    info = invented.record(
+        "slca", config={"backbone_lr": 1e-4, "period": 500, "buffer_size": 7}
+    ).run
+    older = info.model_copy(update={"protocol": info.protocol.model_copy(update={"updates": 2})})
+    assert repeat_command(older, [1]).text.split(" --set ")[1:] == [
+        "method.backbone_lr=0.0001",
+        "method.buffer_size=7",
+        "protocol.updates=2",
+        "protocol.precision=fp32",
+    ]
+
+
+def test_a_registered_stream_is_drawn_without_its_manifest_and_no_other_is(cli):
+    invented.write(RESULTS, seeds=[1])
+    invented.write(RESULTS, seeds=[1], settings={"protocol.split": "validation"})
+    archive = Archive([RESULTS])
+    streams = {run.split: archive.stream(run) for run in archive.runs}
+    assert (len(streams["test"]), streams["validation"]) == (1000, None)
+
+
+def test_damaged_confusions_are_named_and_left_out(cli):
+    [file] = invented.write(RESULTS, seeds=[1])
+    file.write_text(file.read_text().replace('"confusions":[[0,', '"confusions":[[99,'))
+    assert f"Leaving out the confusions of {file}" in cli("leaderboard").stderr
+    assert "are damaged" in Page(only("rows/*")).text
+
+
+def test_a_long_curve_is_thinned_but_keeps_its_end():
+    curve = [(n + 1, n % 100) for n in range(1, 5000)]
+    fields = {"curve": curve, "eval_period": 1, "samples": 5000}
+    [board] = boards_of(invented.runs("er", [50], fields=fields))
+    [row] = chart_data.board_data(board, board.rows)["rows"]
+    assert (len(row["curve"]), row["step"], row["curve"][-2:]) == (
+        500,
+        10,
+        [[4990, 90], [5000, 40]],
+    )
+
+
+@pytest.mark.parametrize("passes", [1, 5])
+def test_a_reference_is_a_level_line_along_the_stream(passes):
+    [joint] = invented.runs("joint", [70], shuffled_epochs=1)
+    [board] = boards_of([*invented.runs("er", [50]), replace(joint, samples=1000 * passes)])
+    assert chart_data.board_data(board, board.rows)["rows"][1]["curve"] == [[0, 60], [1000, 60]]
+
+
+def test_many_classes_share_the_rows_of_the_confusions():
+    [board] = boards_of(invented.runs("er", [50]))
+    confusions = Confusions(list(map(str, range(401))), [(0, 0, 3), (2, 1, 4), (400, 3, 5)])
+    drawn = chart_data.row_data(board.rows[0], confusions)["confusions"]
+    assert (drawn["perRow"], drawn["cells"]) == (3, [0, 7, 133 * 134 + 1, 5])
+    assert (drawn["names"][0], drawn["names"][-1]) == ("0 and others", "399 and others")
+    assert chart_data.commonest_mistakes(confusions) == [("400", "3", 5, 100), ("2", "1", 4, 100)]
