@@ -22,6 +22,7 @@ from ocl_bench.datasets.importer import import_source
 from ocl_bench.datasets.source import Sample, Source, Split
 from ocl_bench.files import home
 from ocl_bench.records import folder
+from ocl_bench.records.record import Record
 from ocl_bench.runner.experiment import Experiment
 from ocl_bench.runner.request import resolve
 from ocl_scenarios.registry import SCENARIOS
@@ -140,21 +141,40 @@ def test_help(benchmark: BenchmarkFixture, found: Figures) -> None:
     found.others["seconds for ocl-bench --help"] = median(seconds["help"])
 
 
+def _copies(record: Record, out: Path, total: int, seeds: int) -> str:
+    for number in range(total):
+        method, seed = divmod(number, seeds)
+        changes = {
+            "method": record.run.method.model_copy(update={"name": f"method_{method}"}),
+            "stream": record.run.stream.model_copy(update={"seed": seed + 1}),
+        }
+        run = record.run.model_copy(update=changes)
+        folder.write_record(out, record.model_copy(update={"run": run, "id": run.id}))
+    return str(out)
+
+
 def test_report(
     benchmark: BenchmarkFixture, on_paper_track: Opener, found: Figures, tmp_path: Path
 ) -> None:
     """Records of the papers' size, with the most confusions there can be: a guesser's."""
     record = on_paper_track(Guesses, 1).run(1, tmp_path / "model")
-    for number in range(1000):
-        method, seed = divmod(number, 5)
-        changes = {
-            "method": record.run.method.model_copy(update={"name": f"method_{method}"}),
-            "stream": record.run.stream.model_copy(update={"seed": seed}),
-        }
-        run = record.run.model_copy(update=changes)
-        folder.write_record(tmp_path / "all", record.model_copy(update={"run": run, "id": run.id}))
-    seconds = race(benchmark, _CPU, 3, {"report": _command("report", str(tmp_path / "all"))})
+    results = _copies(record, tmp_path / "all", 1000, seeds=5)
+    seconds = race(benchmark, _CPU, 3, {"report": _command("report", results)})
     found.others["seconds for a report on 1,000 records"] = median(seconds["report"])
+
+
+@pytest.mark.parametrize("seeds", [5, 1])
+def test_site(
+    benchmark: BenchmarkFixture, on_paper_track: Opener, found: Figures, tmp_path: Path, seeds: int
+) -> None:
+    """5,000 such records on one board. With one seed a row, each has a page of its own."""
+    record = on_paper_track(Guesses, 1).run(1, tmp_path / "model")
+    results, site = _copies(record, tmp_path / "all", 5000, seeds), tmp_path / "site"
+    seconds = race(benchmark, _CPU, 1, {"site": _command("leaderboard", results, f"--out={site}")})
+    name = f"a site of 5,000 records, {seeds} a row"
+    found.others[f"seconds for {name}"] = median(seconds["site"])
+    largest = max(page.stat().st_size for page in site.rglob("*.html"))
+    found.others[f"MB in the largest page of {name}"] = largest / 1e6
 
 
 _BUILD_A_MILLION = """

@@ -40,23 +40,28 @@ def _table(boards: Sequence[Board], metrics: Sequence[str]) -> Table:
         for run, label in zip(runs, row_labels(runs), strict=True)
     ]
     header = ["Method", "Backbone", *["n", *(METRICS[metric] for metric in metrics)] * len(boards)]
-    legend = "Mean ± standard deviation over n seeds, in percent."
+    notes = ["Mean ± standard deviation over n seeds, in percent."]
     if any(cell.place for line in lines for cell in line):
-        legend += " The best is in bold, and the second best underlined."
+        notes.append("The best is in bold, and the second best underlined.")
+    notes += dict.fromkeys(n for b in boards for n in rank_notes(b, f"{_UNRANKED} Unranked:"))
     if len(boards) == 1:
-        return Table(boards[0].title, header, lines, [legend, *_notes(boards[0])])
+        return Table(boards[0].title, header, lines, notes + board_notes(boards[0]))
 
-    first = boards[0].named_by
+    first, names = boards[0].named_by, list(map(_dataset, boards))
     title = f"{first.scenario}, {first.track} track"
     title += f" ({first.board_settings})" if first.board_settings else ""
-    names = list(map(_dataset, boards))
-    notes = list(map(_notes, boards))
-    shared = [note for note in notes[0] if all(note in others for others in notes)]
-    for name, its_notes in zip(names, notes, strict=True):
-        if own := [note for note in its_notes if note not in shared]:
-            shared.append(f"{name}: {' '.join(own)}")
     spans = [Span(name, len(absent)) for name in names]
-    return Table(title, header, lines, [legend, *shared], spans=spans)
+    notes += _merged_notes(names, list(map(board_notes, boards)))
+    if len({run.backbone for run in runs}) > 1:
+        return Table(title, header, lines, notes, spans=spans)
+    header, lines = [header[0], *header[2:]], [[line[0], *line[2:]] for line in lines]
+    return Table(f"{title}, with {runs[0].backbone}", header, lines, notes, 1, spans)
+
+
+def _merged_notes(names: list[str], notes: list[list[str]]) -> list[str]:
+    shared = [note for note in notes[0] if all(note in others for others in notes)]
+    own = [" ".join(note for note in each if note not in shared) for each in notes]
+    return shared + [f"{name}: {text}" for name, text in zip(names, own, strict=True) if text]
 
 
 def _cells(board: Board, metrics: Sequence[str]) -> dict[tuple[object, ...], list[Cell]]:
@@ -69,10 +74,6 @@ def _cells(board: Board, metrics: Sequence[str]) -> dict[tuple[object, ...], lis
             *others,
         ]
     return cells
-
-
-def _notes(board: Board) -> list[str]:
-    return rank_notes(board, f"{_UNRANKED} Unranked:") + board_notes(board)
 
 
 def _dataset(board: Board) -> str:

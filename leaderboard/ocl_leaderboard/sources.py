@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
+import numpy as np
+from numpy.typing import NDArray
+
 from ocl_leaderboard.runs import Run
 
 if TYPE_CHECKING:
@@ -16,7 +19,7 @@ class Command(NamedTuple):
 
 class Confusions(NamedTuple):
     classes: Sequence[str]  # in order of arrival
-    counts: Sequence[tuple[int, int, int]]  # true class, predicted class, images
+    counts: NDArray[np.int64]  # [cells, 3]: true class, predicted class, images
 
 
 class Sources(Protocol):

@@ -47,25 +47,27 @@ class Difference(NamedTuple):
 
 def spread_of(values: Iterable[float | None]) -> Spread | None:
     known = [value for value in values if value is not None]
-    if not known:
-        return None
-    mean = math.fsum(known) / len(known)
+    return _spread(known) if known else None
+
+
+def _spread(known: list[float]) -> Spread:
     if len(known) == 1:
-        return Spread(mean, None)
+        return Spread(known[0], None)
     if min(known) == max(known):  # the sum's rounding would leave a deviation
         return Spread(known[0], 0.0)
+    mean = math.fsum(known) / len(known)
     return Spread(mean, math.dist(known, [mean] * len(known)) / math.sqrt(len(known) - 1))
 
 
 def paired(ours: Mapping[K, float], theirs: Mapping[K, float]) -> Difference | None:
     """Ours minus theirs over the keys that both have, with Student's interval."""
     differences = [value - theirs[key] for key, value in ours.items() if key in theirs]
-    if (spread := spread_of(differences)) is None:
+    if not differences:
         return None
-    pairs, mean = len(differences), spread.mean
-    if spread.std is None:
+    pairs, (mean, std) = len(differences), _spread(differences)
+    if std is None:
         return Difference(pairs, mean, None)
-    margin = _t_quantile(pairs - 1) * spread.std / math.sqrt(pairs)
+    margin = _t_quantile(pairs - 1) * std / math.sqrt(pairs)
     return Difference(pairs, mean, (mean - margin, mean + margin))
 
 
@@ -85,4 +87,4 @@ def pooled_curve(runs: Sequence[Run]) -> dict[int, Spread]:
         for seen, accuracy in run.curve:
             points[(seen - 1) // run.eval_period * run.eval_period].append(accuracy)
         points[run.samples].append(run.a_last)
-    return {seen: spread for seen in sorted(points) if (spread := spread_of(points[seen]))}
+    return {seen: _spread(points[seen]) for seen in sorted(points)}

@@ -106,7 +106,7 @@ def test_latex_sets_datasets_side_by_side_and_keeps_other_versions_apart():
     assert r"\multicolumn{3}{c}{fashion\_styles} & \multicolumn{3}{c}{pacs}" in together
     assert figures_of(together, "er") == [f"{mean}.00 ± 1.00" for mean in (51, 41, 31, 21)]
     lines = latex_lines(together)
-    assert lines["mvp (version 1)"][4:] == lines["mvp (version 2)"][1:4] == ["-"] * 3
+    assert lines["mvp (version 1)"][3:] == lines["mvp (version 2)"][:3] == ["-"] * 3
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")

@@ -3,11 +3,13 @@
 import json
 import shlex
 import shutil
+from base64 import b64decode
 from dataclasses import replace
 from html.parser import HTMLParser
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import numpy as np
 import pytest
 
 import invented
@@ -158,8 +160,11 @@ def test_a_reference_is_a_level_line_along_the_stream(passes):
 
 def test_many_classes_share_the_rows_of_the_confusions():
     [board] = boards_of(invented.runs("er", [50]))
-    confusions = Confusions(list(map(str, range(401))), [(0, 0, 3), (2, 1, 4), (400, 3, 5)])
+    confusions = Confusions(
+        list(map(str, range(401))), np.array([(0, 0, 3), (2, 1, 4), (400, 3, 5)])
+    )
     drawn = chart_data.row_data(board.rows[0], confusions)["confusions"]
-    assert (drawn["perRow"], drawn["cells"]) == (3, [0, 7, 133 * 134 + 1, 5])
+    cells = np.frombuffer(b64decode(drawn["cells"]), "<u4").tolist()
+    assert (drawn["perRow"], cells) == (3, [0, 7, 133 * 134 + 1, 5])
     assert (drawn["names"][0], drawn["names"][-1]) == ("0 and others", "399 and others")
     assert chart_data.commonest_mistakes(confusions) == [("400", "3", 5, 100), ("2", "1", 4, 100)]

@@ -93,10 +93,9 @@ def report(
 @click.option("--serve", is_flag=True, help="Then serve the site to this machine until Ctrl-C.")
 def leaderboard(folders: tuple[Path, ...], out: Path, serve: bool) -> None:
     """Write a static site for the records in DIR (default: results)."""
-    from ocl_leaderboard.site.pages import write_site
-
     from ocl_bench.messages import say
     from ocl_bench.reporting.archive import Archive
+    from ocl_leaderboard.site.pages import write_site
 
     archive = Archive(folders)
     say(f"Wrote {write_site(archive.runs, archive, out)}")

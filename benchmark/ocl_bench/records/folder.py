@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from ocl_bench.errors import UserError, briefly
 from ocl_bench.files import atomic_path, hash_of, partial_of
 from ocl_bench.messages import say
+from ocl_bench.records.confusions import split_off
 from ocl_bench.records.record import FORMAT_VERSION, Record, RunInfo
 from ocl_scenarios.manifest import ManifestHeader
 
@@ -115,7 +116,7 @@ def record_files(paths: Iterable[Path]) -> list[Path]:
 def read_record(file: Path, *, confusions: bool = True) -> Record:
     try:
         content = file.read_bytes()
-        return _parse(content if confusions else _without_confusions(content))
+        return _parse(content if confusions else split_off(content)[0])
     except ValidationError as error:
         problem = error.errors()[0]
         place = ".".join(map(str, problem["loc"])) or "record"
@@ -133,13 +134,6 @@ def _read_all(
         except UserError as error:
             if not quietly:
                 say(f"Skipping {file}, which is {error}")
-
-
-def _without_confusions(content: bytes) -> bytes:
-    """Cut them from the text as `write_record` spells it, since even skipping them is slow."""
-    before, _, rest = content.rpartition(b'],"confusions":[[')
-    _, found, after = rest.partition(b']],"domains":[')
-    return b'%s],"confusions":[],"domains":[%s' % (before, after) if before and found else content
 
 
 def _parse(content: bytes) -> Record:

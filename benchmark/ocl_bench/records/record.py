@@ -1,6 +1,5 @@
 """The record format. It holds counts, never a path, a host name or a user name."""
 
-from collections import Counter
 from operator import gt
 from typing import Annotated, Any, Literal, Self
 
@@ -142,19 +141,6 @@ class Outcome(Settings):
         if len(self.domains) != len(self.by_domain.total):
             raise ValueError("its domains and their counts differ in length")
         return self
-
-    def require_consistent_confusions(self) -> None:
-        """Not a validator, because reports leave the confusions out for speed."""
-        last, classes = self.evaluations[-1], range(len(self.classes))
-        correct, total = Counter[int](), Counter[int]()
-        for truth, predicted, count in self.confusions:
-            if not (truth in classes and predicted in classes and count > 0):
-                raise ValueError("its confusions hold an impossible class or count")
-            total[truth] += count
-            correct[truth] += count * (truth == predicted)
-        expected = tuple(Counter(dict(enumerate(n))) for n in (last.correct, last.total))
-        if (correct, total) != expected:
-            raise ValueError("its confusions disagree with its last evaluation")
 
 
 class Record(Settings):

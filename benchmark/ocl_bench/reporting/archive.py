@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
-from ocl_bench.errors import UserError
+from ocl_bench.errors import UserError, briefly
 from ocl_bench.messages import say
-from ocl_bench.records.folder import each_record, manifest_path, read_record
-from ocl_bench.records.record import RunInfo
+from ocl_bench.records.confusions import read_confusions
+from ocl_bench.records.folder import each_record, manifest_path
+from ocl_bench.records.record import Counts, RunInfo
 from ocl_bench.reporting.command import repeat_command
 from ocl_bench.reporting.runs import run_of
 from ocl_bench.streams.registered import rebuilt_from_lock
@@ -21,16 +22,26 @@ if TYPE_CHECKING:
 DEFAULT_FOLDER = Path("results")
 
 
+class _Place(NamedTuple):
+    file: Path
+    info: RunInfo
+    classes: tuple[str, ...]
+    last: Counts
+
+
 class Archive:
-    """Keeps no counts in memory, and reads a run's confusions only when asked."""
+    """Keeps few counts in memory, and reads a run's confusions only when asked."""
 
     def __init__(self, folders: Sequence[Path], *, may_be_empty: bool = False) -> None:
         folders = folders or [DEFAULT_FOLDER]
         self.runs: list[Run] = []
-        self._places: dict[str, tuple[Path, RunInfo]] = {}
+        self._places: dict[str, _Place] = {}
         for file, record in each_record(folders, confusions=False):
             self.runs.append(run_of(record))
-            self._places[record.id] = file, record.run
+            outcome = record.outcome
+            self._places[record.id] = _Place(
+                file, record.run, outcome.classes, outcome.evaluations[-1]
+            )
         if not (self.runs or may_be_empty):
             raise UserError(
                 f"There are no records in {', '.join(map(str, folders))}. Make one with "
@@ -38,21 +49,19 @@ class Archive:
             )
 
     def command(self, runs: Sequence[Run]) -> Command:
-        return repeat_command(self._places[runs[0].id][1], [run.seed for run in runs])
+        return repeat_command(self._places[runs[0].id].info, [run.seed for run in runs])
 
     def confusions(self, run: Run) -> Confusions | None:
-        file, _ = self._places[run.id]
+        file, _, classes, last = self._places[run.id]
         try:
-            outcome = read_record(file).outcome
-            outcome.require_consistent_confusions()
-        except (UserError, ValueError) as error:
-            say(f"Leaving out the confusions of {file}: {error}")
+            return Confusions(classes, read_confusions(file, last))
+        except (OSError, ValueError) as error:
+            say(f"Leaving out the confusions of {file}: {briefly(error)}.")
             return None
-        return Confusions(outcome.classes, outcome.confusions)
 
     def stream(self, run: Run) -> "pd.DataFrame | None":
         """From the manifest beside the record. Submitted records come without one."""
-        file, info = self._places[run.id]
+        file, info, *_ = self._places[run.id]
         manifest: Manifest | None
         try:
             manifest = Manifest.read(manifest_path(file.parent.parent, info.stream))

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 from ocl_bench.backbones.registry import BACKBONES
@@ -10,7 +11,7 @@ from ocl_bench.datasets.spec import is_departure
 from ocl_bench.protocol import Protocol
 from ocl_bench.records.record import RunInfo
 from ocl_bench.settings import as_assignments, differences, flatten
-from ocl_bench.tracks import load_track, track_files
+from ocl_bench.tracks import Track, load_track, track_files
 from ocl_leaderboard.sources import Command
 
 
@@ -48,10 +49,9 @@ def repeat_command(run: RunInfo, seeds: Sequence[int]) -> Command:
 
 def _drift(run: RunInfo) -> dict[str, Any]:
     """The run's values where today's track would give others. It may have changed since."""
-    if run.track.name not in track_files():
+    if (track := _tracks().get(run.track.name)) is None:
         return {}
-    track, config = load_track(run.track.name), flatten(run.method.config)
-    defaults = {}
+    config, defaults = flatten(run.method.config), {}
     if run.method.source_hash is None:
         defaults = track.methods | track.by_method.get(run.method.name, {})
     if config.get("buffer_size") and track.buffer_size is not None:
@@ -59,5 +59,15 @@ def _drift(run: RunInfo) -> dict[str, Any]:
     method = {
         key: config[key] for key, usual in defaults.items() if config.get(key, usual) != usual
     }
-    usual = Protocol(**track.protocol_for(run.dataset.name))
-    return flatten({"method": method, "protocol": differences(run.protocol, usual)})
+    protocol = _protocol_drift(run.protocol, run.track.name, run.dataset.name)
+    return flatten({"method": method, "protocol": protocol})
+
+
+@cache
+def _protocol_drift(protocol: Protocol, track: str, dataset: str) -> dict[str, Any]:
+    return differences(protocol, Protocol(**_tracks()[track].protocol_for(dataset)))
+
+
+@cache
+def _tracks() -> dict[str, Track]:
+    return {name: load_track(name) for name in track_files()}

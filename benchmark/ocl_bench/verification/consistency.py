@@ -8,6 +8,7 @@ from ocl_bench.datasets.known import KNOWN_DATASETS
 from ocl_bench.datasets.spec import is_departure
 from ocl_bench.errors import UserError
 from ocl_bench.protocol import Protocol
+from ocl_bench.records import confusions
 from ocl_bench.records.record import Outcome, Record, RunInfo
 from ocl_bench.settings import differences
 from ocl_bench.streams.course import course_of
@@ -42,11 +43,11 @@ def check_consistency(record: Record) -> str:
 
 
 def _check_counts(outcome: Outcome) -> None:
+    last, by_domain = outcome.evaluations[-1], outcome.by_domain
     try:
-        outcome.require_consistent_confusions()
+        confusions.checked(outcome.confusions, last)
     except ValueError as error:
         raise UserError(str(error)) from None
-    last, by_domain = outcome.evaluations[-1], outcome.by_domain
     if (sum(by_domain.correct), sum(by_domain.total)) != (sum(last.correct), sum(last.total)):
         raise UserError("its counts by domain disagree with its last evaluation")
 

@@ -41,12 +41,12 @@ _PLACES = {0: "{}", 1: r"\textbf{{{}}}", 2: r"\underline{{{}}}"}
 
 def write(table: Table) -> str:
     columns = "l" * table.name_columns + "r" * (len(table.header) - table.name_columns)
-    caption = " ".join([f"{table.title}.", *table.notes])
     return "\n".join(
         [
             r"\begin{table}",
             r"\centering",
-            rf"\caption{{{_escape(caption)}}}",
+            rf"\caption{{{_escape(table.title)}.}}",
+            r"\smallskip\setlength{\tabcolsep}{4pt}",
             r"\providecommand{\resizebox}[3]{#3}",
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{{columns}}}",
@@ -57,6 +57,7 @@ def write(table: Table) -> str:
             *(_row(map(_cell, line)) for line in table.lines),
             r"\bottomrule",
             r"\end{tabular}}",
+            rf"\par\smallskip{{\footnotesize\raggedright {_escape(' '.join(table.notes))}\par}}",
             r"\end{table}",
             "",
         ]

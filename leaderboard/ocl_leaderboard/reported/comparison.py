@@ -1,11 +1,12 @@
 """Find the measured rows that have the setting of a paper's figures, and set them side by side."""
 
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 from ocl_leaderboard.boards import Board, Row
 from ocl_leaderboard.columns import Fields
-from ocl_leaderboard.reported.papers import Block, Entry, all_blocks, column_title
+from ocl_leaderboard.reported.papers import Block, Entry, all_blocks, column_title, papers
 from ocl_leaderboard.runs import METRICS
 from ocl_leaderboard.tables import Cell, Table
 
@@ -27,23 +28,17 @@ class Comparison(NamedTuple):
 
 def comparisons(boards: Sequence[Board]) -> list[Comparison]:
     """The papers' figures that are in the setting of one of these boards."""
-    eligible = [board for board in boards if is_on_papers_data(board)]
-    found = [
-        Comparison(
-            block, [line for entry in block.entries for line in _lines(block, entry, eligible)]
-        )
-        for block in (all_blocks() if eligible else [])
-        if set(block.group.columns) <= set(METRICS)
-    ]
-    return [comparison for comparison in found if comparison.lines]
+    eligible = [board for board in boards if _may_be_a_papers(board)]
+    found = []
+    for block in all_blocks() if eligible else []:
+        if set(block.group.columns) <= set(METRICS):
+            lines = [line for entry in block.entries for line in _lines(block, entry, eligible)]
+            found += [Comparison(block, lines)] if lines else []
+    return found
 
 
 def reported_alone() -> list[Comparison]:
     return [Comparison(block, list(map(Line, block.entries))) for block in all_blocks()]
-
-
-def is_on_papers_data(board: Board) -> bool:
-    return board.named_by.track == "paper" and board.named_by.details.is_official_data
 
 
 def comparison_table(comparison: Comparison) -> Table:
@@ -89,6 +84,18 @@ def each_figure(comparison: Comparison) -> Iterator[Fields]:
                 "measured_mean": measured.mean if measured else None,
                 "measured_std": measured.std if measured else None,
             }
+
+
+def _may_be_a_papers(board: Board) -> bool:
+    run = board.named_by
+    changed = {key for key in run.details.changes if not key.startswith("method.")}
+    return run.track == "paper" and run.details.is_official_data and changed <= _varied_keys()
+
+
+@cache
+def _varied_keys() -> set[str]:
+    stated = {key for block in all_blocks() for entry in block.entries for key in entry.setting.set}
+    return stated | {key for paper in papers() for key in paper.open_settings}
 
 
 def _lines(block: Block, entry: Entry, boards: Sequence[Board]) -> list[Line]:

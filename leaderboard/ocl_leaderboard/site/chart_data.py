@@ -1,8 +1,10 @@
 """What the pages' scripts draw. Every statistic is computed here, and none in the browser."""
 
-from collections import Counter
+from base64 import b64encode
 from collections.abc import Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from ocl_leaderboard.boards import Board, Row
 from ocl_leaderboard.runs import HEADLINE_METRICS, Run
@@ -18,7 +20,7 @@ Json = dict[str, Any]
 ROWS_PER_PAGE = 250
 _POINTS_PER_PAGE = 25_000
 _POINTS_PER_CURVE = 500
-_PAIRS_PER_PAGE = 5_000
+_PAIRS_PER_PAGE = 2_500
 _SEEDS_DRAWN = 10
 _CONFUSION_ROWS = 200
 
@@ -75,14 +77,14 @@ def row_data(row: Row, confusions: Confusions | None) -> Json:
 
 
 def commonest_mistakes(confusions: Confusions, count: int = 8) -> list[Mistake]:
-    totals = Counter[int]()
-    for truth, _, images in confusions.counts:
-        totals[truth] += images
-    wrong = (cell for cell in confusions.counts if cell[0] != cell[1])
-    names = confusions.classes
+    names, cells = confusions
+    totals = np.bincount(cells[:, 0], cells[:, 2])
+    wrong = cells[:, 2] * (cells[:, 0] != cells[:, 1])
+    least = max(np.sort(wrong)[-count:][0], 1)
+    most = sorted(cells[wrong >= least].tolist(), key=lambda cell: -cell[2])
     return [
         Mistake(names[truth], names[predicted], images, 100 * images / totals[truth])
-        for truth, predicted, images in sorted(wrong, key=lambda cell: -cell[2])[:count]
+        for truth, predicted, images in most[:count]
     ]
 
 
@@ -94,9 +96,10 @@ def _gap(difference: Difference | None) -> list[float] | None:
     """[pairs, mean], and with an interval [pairs, mean, low, high, clear sign]."""
     if difference is None:
         return None
-    ends = [round(end, 2) for end in difference.interval or ()]
-    sign = [difference.clear_sign] if ends else []
-    return [difference.pairs, round(difference.mean, 2), *ends, *sign]
+    gap = [difference.pairs, round(difference.mean, 2)]
+    if difference.interval:
+        gap += [*(round(end, 2) for end in difference.interval), difference.clear_sign]
+    return gap
 
 
 def _curve(runs: Sequence[Run], most: int, length: int) -> Json:
@@ -106,20 +109,23 @@ def _curve(runs: Sequence[Run], most: int, length: int) -> Json:
         points = [(0, points[-1][1]), (length, points[-1][1])]
     step = -(-len(points) // most)
     curve = [
-        [samples, *(round(value, 2) for value in spread if value is not None)]
-        for samples, spread in reversed(points[::-step])  # the stream's end is always kept
+        [samples, round(mean, 2)] if std is None else [samples, round(mean, 2), round(std, 2)]
+        for samples, (mean, std) in reversed(points[::-step])  # the stream's end is always kept
     ]
     return {"curve": curve, "step": step, "level": runs[0].is_reference}
 
 
 def _confusion_cells(confusions: Confusions) -> Json:
-    """`cells` alternates a cell's place, row by row, and its images. Many classes share rows."""
+    """`cells` is uint32 pairs: a cell's place, row by row, and its images. Classes may share rows.
+
+    They are most of the site, and slow to write as JSON numbers.
+    """
     names = confusions.classes
     per_row = -(-len(names) // _CONFUSION_ROWS)
     side = -(-len(names) // per_row)
-    cells = Counter[int]()
-    for truth, predicted, images in confusions.counts:
-        cells[truth // per_row * side + predicted // per_row] += images
+    truth, predicted, images = confusions.counts.T
+    cells = np.bincount(truth // per_row * side + predicted // per_row, images).astype(int)
+    places = np.flatnonzero(cells)
     return {
         "classes": len(names),
         "names": [
@@ -127,5 +133,7 @@ def _confusion_cells(confusions: Confusions) -> Json:
             for first in range(0, len(names), per_row)
         ],
         "perRow": per_row,
-        "cells": [number for cell in cells.items() for number in cell],
+        "cells": b64encode(
+            np.column_stack([places, cells[places]]).astype("<u4").tobytes()
+        ).decode(),
     }

@@ -218,7 +218,8 @@ function costChart(view, rows, { costTitle, unit, scoreTitle }) {
   };
 }
 
-function confusionChart(view, { classes, names, perRow, cells }) {
+function confusionChart(view, { classes, names, perRow, cells: encoded }) {
+  const cells = new Uint32Array(Uint8Array.from(atob(encoded), (byte) => byte.charCodeAt(0)).buffer);
   const totals = names.map(() => 0);
   const values = [];
   for (let index = 0; index < cells.length; index += 2) {
