@@ -20,6 +20,7 @@ class ContinualClip(Method):
     port_status = status.FOLLOWS_CODE
     paper = "Thengane et al., CLIP Model is an Efficient Continual Learner, 2022"
     needs_text = True
+    open_vocabulary = True
 
     class Config(Method.Config, ClassTextConfig):
         pass

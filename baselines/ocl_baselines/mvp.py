@@ -69,7 +69,10 @@ class Mvp(Classifier[MaskedEncoding]):
                 1 - F.cosine_similarity(self.head.weight[batch.labels], features) + config.margin
             )
             focus = self.gradient_distance(encoding, batch) ** config.gamma
-        logits = self.masked(self.head(features / scale[:, None]) * encoding.mask, batch)
+        scaled = features / scale[:, None]
+        logits = self.head(scaled)
+        self.context.watch_logits(logits, batch.labels, scaled)
+        logits = self.masked(logits * encoding.mask, batch)
         losses = F.cross_entropy(logits, batch.labels, reduction="none")
         focus = focus.mean() if config.gsf == "batch" else focus
         weights = 1 - config.alpha + config.alpha * focus

@@ -4,17 +4,19 @@
 
 M is the chosen expert's mask, and L_key is MVP's. The query is the class token before the last
 block, after the final norm. As in the SIT release's script, MVP's feature scaling and focal term
-are off.
+are off. The names of another dataset have no masks, so a zero-shot test uses none.
 
 Departures: the paper's template and spaces for underscores in names, which `preset=release` undoes;
 and masks are always indexed by class. That release trains them by a class's place in the batch, so
 it tests with other classes' masks.
 """
 
+from collections.abc import Sequence
+
 from pydantic import Field, PositiveFloat
 from torch import Tensor
 
-from ocl_bench import Batch, Context
+from ocl_bench import Batch, Context, Images
 from ocl_bench.backbones.block import Attachments
 from ocl_bench.backbones.image_tower import Encoding
 from ocl_bench.contract.images import View
@@ -38,6 +40,16 @@ class MvpClip(Matcher):
         super().__init__(config, context)
         require_block(context, PROMPTED_BLOCKS - 1, self.title)
         self.pool = MaskedPool(config.pool_size, context)
+        self.seen: list[str] = []
+
+    def observe(self, batch: Batch) -> None:
+        self.seen = list(batch.classes)
+        super().observe(batch)
+
+    def predict(self, images: Images, classes: Sequence[str]) -> Tensor:
+        encoding, texts = self.encode_for_test(images, classes)
+        match = self.match if list(classes) == self.seen else super().match
+        return match(encoding, texts)
 
     def grow(self, class_count: int) -> None:
         self.pool.grow(class_count)
@@ -55,5 +67,6 @@ class MvpClip(Matcher):
         labels, targets = self.competitors(batch)
         texts = self.encode_classes([batch.classes[label] for label in labels.tolist()])
         masks = encoding.mask[:, upload(labels, texts.device)]
-        logits = super().match(encoding, texts) * masks
-        return self.criterion(logits, targets, batch) + self.pool.key_loss(encoding)
+        logits = super().match(encoding, texts)
+        self.watch(logits, encoding, batch, labels)
+        return self.criterion(logits * masks, targets, batch) + self.pool.key_loss(encoding)

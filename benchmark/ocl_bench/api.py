@@ -32,6 +32,7 @@ def run(
     device: str | None = None,
     checkpoint_seconds: float = CHECKPOINT_SECONDS,
     out: StrPath = "results",
+    zero_shot: StrPath | Iterable[StrPath] = (),
 ) -> pd.DataFrame:
     """As `ocl-bench run`, whose `--set` flags are `settings`. Returns a line for each seed.
 
@@ -43,6 +44,7 @@ def run(
             "In a notebook, put %%writefile file.py at the top of its cell."
         )
     seeds = as_seeds(seed)
+    targets = [zero_shot] if isinstance(zero_shot, str | PathLike) else zero_shot
     request = resolve(
         method,
         scenario,
@@ -52,6 +54,7 @@ def run(
         weights=_as_text(weights),
         assignments=as_assignments(settings or {}),
         device=None if device is None else str(device),
+        zero_shot=[_as_text(target) or "" for target in targets],
     )
 
     from ocl_bench.runner.experiment import announced

@@ -52,6 +52,7 @@ class SitClip(AitClip):
             return super().loss(encoding, batch)
         present, targets = self.competitors(batch)
         logits = self.scores(encoding, batch.classes)
+        self.watch(logits, encoding, batch)
         symmetric = self.criterion(logits[:, upload(present, logits.device)], targets, batch)
         share = len(present) / len(batch.classes) if weight == "ratio" else weight
         # L_A is AIT's loss less SIT's.

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Self, TypeVar
 
 import torch
 from torch import Tensor
@@ -16,6 +16,8 @@ from ocl_bench.errors import UserError, briefly
 # default of 8, torch would run the rest uncompiled.
 _GRAPH_LIMIT = 64
 
+T = TypeVar("T")
+
 
 @dataclass
 class Engine:
@@ -23,6 +25,8 @@ class Engine:
 
     dtype: torch.dtype = torch.float32
     flops: int = 0
+    # Told each tower's output, while an analysis looks at what a method computes.
+    listener: Callable[[object, object], None] | None = field(default=None, repr=False)
     _compiled: Callable[..., Tensor] | None = field(default=None, repr=False)
 
     def __deepcopy__(self, memo: object) -> Self:
@@ -52,6 +56,11 @@ class Engine:
             yield
         finally:
             self.flops = before
+
+    def announced(self, tower: object, output: T) -> T:
+        if self.listener is not None:
+            self.listener(tower, output)
+        return output
 
     def autocast(self, like: Tensor) -> torch.autocast:
         """Only matrix products inside towers run in half precision. What they return is fp32."""

@@ -127,12 +127,14 @@ class ImageTower(Tower):
                 number, tokens, attached, final=last, trailing=carried * pool_carried
             )
             by_block.append(self.summary(tokens[:, :own]))
-        if not pool_carried:
-            return Encoding(self.readout(tokens[:, :own]), tuple(by_block))
-        # Each as an image that holds only that token, so that any pooling returns it.
-        alone = tokens[:, -carried:].reshape(-1, 1, self.width)
-        features = self.readout(alone.expand(-1, len(self.embedding.leading) + 1, -1))
-        return Encoding(features.view(len(tokens), carried, -1).mean(1), tuple(by_block))
+        if pool_carried:
+            # Each as an image that holds only that token, so that any pooling returns it.
+            alone = tokens[:, -carried:].reshape(-1, 1, self.width)
+            features = self.readout(alone.expand(-1, len(self.embedding.leading) + 1, -1))
+            features = features.view(len(tokens), carried, -1).mean(1)
+        else:
+            features = self.readout(tokens[:, :own])
+        return self.engine.announced(self, Encoding(features, tuple(by_block)))
 
     def embed(self, inputs: Tensor) -> Tensor:
         with self.engine.autocast(inputs):

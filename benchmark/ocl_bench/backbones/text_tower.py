@@ -59,4 +59,4 @@ class TextTower(Tower):
             output = self.engine.run(block, tokens, attached, causal=True)
             output = output.take_along_dim(ends.view(-1, 1, 1), dim=1)
         features: Tensor = self.readout(output[:, 0])
-        return features
+        return self.engine.announced(self, features)

@@ -27,6 +27,12 @@ assignments = click.option(
     metavar="KEY=VALUE",
     help="Change a setting, as in method.lr=1e-3, scenario.tasks=5 or protocol.batch_size=16.",
 )
+zero_shot = click.option(
+    "--zero-shot",
+    multiple=True,
+    metavar="DATASET",
+    help="After the stream, also test on this dataset with its own class names. Repeatable.",
+)
 checkpoint_seconds = click.option(
     "--checkpoint-seconds",
     type=click.FloatRange(min=0),

@@ -28,6 +28,7 @@ from ocl_bench.runner import CHECKPOINT_SECONDS
     help="Repeat the flag for more runs.  [default: 1]",
 )
 @options.assignments
+@options.zero_shot
 @click.option("--device", help="cpu, cuda or cuda:N.  [default: cuda if there is a GPU]")
 @options.checkpoint_seconds
 @options.results_folder
@@ -40,13 +41,14 @@ def run(
     weights: str | None,
     seeds: tuple[int, ...],
     assignments: tuple[str, ...],
+    zero_shot: tuple[str, ...],
     device: str | None,
     checkpoint_seconds: float,
     out: Path,
 ) -> None:
     """Take a method through a stream, and write a record for each seed."""
-    from ocl_bench.messages import say
-    from ocl_bench.records.metrics import metrics_of, shown
+    from ocl_bench.messages import printable, say
+    from ocl_bench.records.metrics import accuracy, metrics_of, shown
     from ocl_bench.runner.request import resolve
 
     request = resolve(
@@ -58,6 +60,7 @@ def run(
         weights=weights,
         assignments=assignments,
         device=device,
+        zero_shot=zero_shot,
     )
 
     from ocl_bench.runner.experiment import announced
@@ -71,6 +74,9 @@ def run(
             f"A_avg {shown(metrics.a_avg)}  forgetting {shown(metrics.forgetting)}"
             + ("  (validation)" if record.run.protocol.split == "validation" else "")
         )
+        for test in record.outcome.zero_shot if zero_shot else ():
+            scores = f"{accuracy(test.learned):.2f}  frozen {accuracy(test.frozen):.2f}"
+            click.echo(printable(f"  zero-shot {test.dataset.name}  {scores}"))
 
     flags = [
         ("method", method),
@@ -81,6 +87,7 @@ def run(
         ("weights", weights),
         *(("seed", seed) for seed in seeds),
         *(("set", assignment) for assignment in assignments),
+        *(("zero-shot", name) for name in zero_shot),
         ("device", request.device),
         (
             "checkpoint-seconds",

@@ -28,6 +28,7 @@ from ocl_bench.errors import UserError
     help="In place of the suite's.",
 )
 @options.assignments
+@click.option("--zero-shot", multiple=True, metavar="DATASET", help="In place of the suite's.")
 @click.option("--shard", metavar="I/N", help="Run only share I of N, counted from 1.")
 @click.option("--dry-run", is_flag=True, help="Check and list the runs. Needs no data or weights.")
 @click.option(
@@ -65,6 +66,7 @@ def sweep(
     datasets: tuple[str, ...],
     seeds: tuple[int, ...],
     assignments: tuple[str, ...],
+    zero_shot: tuple[str, ...],
     shard: str | None,
     dry_run: bool,
     jobs: int | None,
@@ -96,6 +98,7 @@ def sweep(
         track=track,
         methods=list(methods) or None,
         datasets=list(datasets) or None,
+        zero_shot=list(zero_shot) or None,
         seeds=list(seeds) or None,
         set=dict(map(split_assignment, assignments)),
     )
@@ -138,4 +141,5 @@ def sweep(
                 local.run_locally(pending, workers, out, checkpoint_seconds, tally)
         say(f"{counted(len(runs), 'run')}: {tally.summary()}.")
     tally.require_no_failures()
-    say(f"To see them: ocl-bench report {shlex.quote(str(out))}")
+    words = [str(out), *(("--suite", suite) if loaded.table else ())]
+    say(f"To see them: ocl-bench report {shlex.join(words)}")

@@ -42,13 +42,13 @@ def verify(
     files, failures = record_files(paths), 0
     if not files:
         raise UserError(f"There are no records in {', '.join(map(str, paths))}.")
-    first_of: dict[str, tuple[Path, int]] = {}
+    first_of: dict[tuple[str, frozenset[str]], tuple[Path, int]] = {}
     for file in files:
         try:
             record = read_record(file)
             finding = check_consistency(record)
-            counts = hash(record.outcome.evaluations)
-            twin, its_counts = first_of.setdefault(record.id, (file, counts))
+            counts = hash((record.outcome.evaluations, record.outcome.zero_shot))
+            twin, its_counts = first_of.setdefault((record.id, record.targets), (file, counts))
             if no_run and its_counts != counts:
                 raise UserError(f"{twin} is the same run with other counts. Keep one")
             if not no_run:

@@ -43,6 +43,7 @@ class Rules:
     def by_title(self) -> dict[str, Callable[[], str]]:
         return {
             "scores": self.scores,
+            **({"open vocabulary": self.open_vocabulary} if self._trial.is_open else {}),
             "small batches": self.small_batches,
             "same seed": self.same_seed,
             "independent predictions": self.independent_predictions,
@@ -55,6 +56,22 @@ class Rules:
     def scores(self) -> str:
         _ = self._reference, self._evaluated
         return "they have the right shape and are finite as classes arrive"
+
+    def open_vocabulary(self) -> str:
+        self._require_scores()
+        trial, names = self._trial, ["teapot", "violin", "polar_bear"]
+        with trial.method() as method:
+            _observe(method, next(trial.batches(self._stream)))
+            scores, backwards = (
+                trial.scores(method, self._probes, n) for n in (names, names[::-1])
+            )
+        require_finite(scores.amax(1))
+        if not _are_close(backwards.flip(1), scores):
+            raise UserError(
+                "It declares open_vocabulary, but its scores for new names do not follow the names "
+                "when their order changes. Use nothing that is indexed by the stream's classes."
+            )
+        return "it scores names that it has never seen"
 
     def small_batches(self) -> str:
         trial = self._trial

@@ -1,6 +1,7 @@
 """What a method may know of its run."""
 
 import copy
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -37,6 +38,7 @@ class Context:
         self._weights = dict(self.backbone.named_parameters())  # under their original names
         self._pretrained, self._seed, self._stream = backbone, seed, stream
         self._generators: dict[str, torch.Generator] = {}
+        self._logit_watcher: Callable[[Tensor, Tensor, Tensor, Tensor | None], None] | None = None
         self._finite = torch.ones((), dtype=torch.bool, device=device)
         self.augment = Augmentation(
             protocol, preprocess, backbone.image, self.generator("augmentation")
@@ -52,6 +54,17 @@ class Context:
     def watch(self, loss: Tensor) -> None:
         """Fail the run at its next evaluation if `loss` is not finite. Never waits for the GPU."""
         self._finite &= loss.detach().isfinite().all()
+
+    def watch_logits(
+        self, logits: Tensor, labels: Tensor, features: Tensor, columns: Tensor | None = None
+    ) -> None:
+        """Show `analyze gradients` the logits that a loss is made from. Otherwise it does nothing.
+
+        `logits`, [n, k], are `features`, [n, d], times a vector for each class. `labels` index
+        the batch's classes, and so do `columns`, [k], if only some classes have a logit.
+        """
+        if self._logit_watcher is not None:
+            self._logit_watcher(logits, labels, features, columns)
 
     def losses_were_finite(self) -> bool:
         return bool(self._finite)

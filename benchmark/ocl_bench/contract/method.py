@@ -27,6 +27,7 @@ class Method(nn.Module, ABC):
     port_status: ClassVar[str] = ""  # how closely it follows its source
     version: ClassVar[int] = 1  # raise it with any change that can move a score
     needs_text: ClassVar[bool] = False  # the backbone must have a text tower
+    open_vocabulary: ClassVar[bool] = False  # `predict` takes any names, as `--zero-shot` needs
     needs_boundaries: ClassVar[bool] = False  # `end_task` is called, and the board says so
     # All training samples in random order, `config.epochs` times if there is such a setting. Only
     # the end is scored, and the result is a reference, never ranked.

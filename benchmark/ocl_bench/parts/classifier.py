@@ -68,8 +68,9 @@ class Classifier(GradientMethod[E]):
         return logits
 
     def loss(self, encoding: E, batch: Batch) -> Tensor:
-        logits = self.masked(self.scores(encoding, batch.classes), batch)
-        return F.cross_entropy(logits, batch.labels)
+        logits = self.scores(encoding, batch.classes)
+        self.context.watch_logits(logits, batch.labels, encoding.features)
+        return F.cross_entropy(self.masked(logits, batch), batch.labels)
 
     def masked(self, logits: Tensor, batch: Batch) -> Tensor:
         return logits if self.config.logit_mask == "seen" else masked_to(batch.host_labels, logits)

@@ -32,6 +32,7 @@ class Matcher(GradientMethod[Encoding]):
 
     family = "CLIP"
     needs_text = True
+    open_vocabulary = True
 
     class Config(GradientMethod.Config, ClassTextConfig):
         lr: PositiveFloat = 5e-4
@@ -87,7 +88,15 @@ class Matcher(GradientMethod[Encoding]):
     def loss(self, encoding: Encoding, batch: Batch) -> Tensor:
         labels, targets = self.competitors(batch)
         logits = self.scores(encoding, [batch.classes[label] for label in labels.tolist()])
+        self.watch(logits, encoding, batch, labels)
         return self.criterion(logits, targets, batch)
+
+    def watch(
+        self, logits: Tensor, encoding: Encoding, batch: Batch, columns: Tensor | None = None
+    ) -> None:
+        """A class's vector is its text's normalised feature."""
+        features = self.context.backbone.logit_scale * F.normalize(encoding.features.detach())
+        self.context.watch_logits(logits, batch.labels, features, columns)
 
     def criterion(self, logits: Tensor, targets: Tensor, batch: Batch) -> Tensor:
         return F.cross_entropy(self.released(logits), targets)
@@ -101,10 +110,13 @@ class Matcher(GradientMethod[Encoding]):
         super().observe(batch)
 
     def predict(self, images: Images, classes: Sequence[str]) -> Tensor:
+        return self.match(*self.encode_for_test(images, classes))
+
+    def encode_for_test(self, images: Images, classes: Sequence[str]) -> tuple[Encoding, Tensor]:
         if (names := tuple(classes)) not in self._evaluating:
             self._evaluating = {names: (self.on_test_images(), self.encode_classes(names))}
         attachments, texts = self._evaluating[names]
-        return self.match(self.encode_with(images, attachments), texts)
+        return self.encode_with(images, attachments), texts
 
     def encode_classes(self, classes: Sequence[str]) -> Tensor:
         return self.config.encode_classes(self.context.backbone, classes, self.on_texts())

@@ -4,7 +4,7 @@ import json
 import re
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,10 +18,13 @@ from ocl_bench.records.record import FORMAT_VERSION, Record, RunInfo
 from ocl_scenarios.manifest import ManifestHeader
 
 
-def record_path(folder: Path, run: RunInfo) -> Path:
+def record_path(folder: Path, run: RunInfo, targets: Set[str] = frozenset()) -> Path:
+    """A run that is made again for its zero-shot `targets` gets a file beside the first."""
     board = _slug(f"{run.track.name}-{run.dataset.name}-{run.stream.scenario}")
     board += "-validation" if run.protocol.split == "validation" else ""
-    return folder / board / f"{_slug(run.method.name)}-seed{run.stream.seed}-{run.id}.json"
+    name = f"{_slug(run.method.name)}-seed{run.stream.seed}"
+    name += f"-zs{hash_of(sorted(targets))[:6]}" if targets else ""
+    return folder / board / f"{name}-{run.id}.json"
 
 
 def manifest_path(folder: Path, stream: ManifestHeader) -> Path:
@@ -42,7 +45,7 @@ def discard_checkpoint(folder: Path, run: RunInfo) -> None:
 
 def write_record(folder: Path, record: Record) -> Path:
     """Only under the run's claim."""
-    path, text = record_path(folder, record.run), record.model_dump_json() + "\n"
+    path, text = record_path(folder, record.run, record.targets), record.model_dump_json() + "\n"
     try:
         with atomic_path(path, sole_writer=True) as partial:
             partial.write_text(text, encoding="utf-8")
@@ -69,16 +72,18 @@ class FinishedRuns:
 
     def __init__(self, folder: Path, pattern: str = "*") -> None:
         self._files: dict[str, list[Path]] = defaultdict(list)
-        for file in folder.glob(f"*/*-{pattern}.json"):
+        for file in sorted(folder.glob(f"*/*-{pattern}.json")):
             self._files[file.stem.rpartition("-")[2]].append(file)
 
-    def find(self, run: RunInfo, *, quietly: bool = False) -> Record | None:
+    def find(self, run: RunInfo, targets: Set[str], *, quietly: bool = False) -> Record | None:
         records = _read_all(self._files[run.id], quietly=quietly)
-        return next((record for _, record in records if record.id == run.id), None)
+        return next((r for _, r in records if r.id == run.id and targets <= r.targets), None)
 
 
-def find_record(folder: Path, run: RunInfo, *, quietly: bool = False) -> Record | None:
-    return FinishedRuns(folder, run.id).find(run, quietly=quietly)
+def find_record(
+    folder: Path, run: RunInfo, targets: Set[str], *, quietly: bool = False
+) -> Record | None:
+    return FinishedRuns(folder, run.id).find(run, targets, quietly=quietly)
 
 
 def load_records(paths: Iterable[Path]) -> list[Record]:
@@ -86,20 +91,21 @@ def load_records(paths: Iterable[Path]) -> list[Record]:
 
 
 def each_record(paths: Iterable[Path], *, confusions: bool = True) -> Iterator[tuple[Path, Record]]:
-    """The records in these folders and files. A run that occurs twice counts once.
+    """The records in these folders and files. A run comes again only with new zero-shot tests.
 
     Confusions are most of a record's bytes. A reader that needs none may have them left empty.
     """
-    seen: dict[str, tuple[Path, int]] = {}
+    firsts: dict[str, tuple[Path, int]] = {}
+    targets: dict[str, set[str]] = defaultdict(set)
     for file, record in _read_all(record_files(paths), confusions=confusions):
         counts = hash(tuple(each.correct for each in record.outcome.evaluations))
-        if record.id not in seen:
-            seen[record.id] = file, counts
+        is_news = record.id not in firsts or not record.targets <= targets[record.id]
+        twin, its_counts = firsts.setdefault(record.id, (file, counts))
+        if is_news:
+            targets[record.id] |= record.targets
             yield file, record
-        elif seen[record.id][1] != counts:
-            say(
-                f"Skipping {file}, which is the same run as {seen[record.id][0]} with other counts."
-            )
+        elif its_counts != counts:
+            say(f"Skipping {file}, which is the same run as {twin} with other counts.")
 
 
 def record_files(paths: Iterable[Path]) -> list[Path]:

@@ -122,6 +122,21 @@ class Cost(Settings):
     stored_bytes: _Size
 
 
+class ZeroShot(Settings):
+    """The final model and the frozen one on another dataset, for each of its classes."""
+
+    dataset: DatasetInfo
+    fingerprint: str
+    learned: Counts
+    frozen: Counts
+
+    @model_validator(mode="after")
+    def _same_images(self) -> Self:
+        if self.learned.total != self.frozen.total or not any(self.learned.total):
+            raise ValueError("the two models must be tested on the same images, and on some")
+        return self
+
+
 class Outcome(Settings):
     classes: tuple[str, ...]  # in order of first appearance
     evaluations: tuple[Evaluation, ...] = Field(min_length=1)
@@ -130,6 +145,7 @@ class Outcome(Settings):
     domains: tuple[str, ...]
     by_domain: Counts
     cost: Cost
+    zero_shot: tuple[ZeroShot, ...] = ()
 
     @model_validator(mode="after")
     def _finished(self) -> Self:
@@ -150,6 +166,11 @@ class Record(Settings):
     outcome: Outcome
     device: str
     versions: dict[str, str]
+
+    @property
+    def targets(self) -> frozenset[str]:
+        """The fingerprints of its zero-shot datasets. They move no score, so they are in no id."""
+        return frozenset(each.fingerprint for each in self.outcome.zero_shot)
 
     @model_validator(mode="after")
     def _unedited(self) -> Self:

@@ -1,6 +1,6 @@
 """Score a method on the test images of the classes that it has seen."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ocl_bench.contract import Method
+from ocl_bench.contract import Images, Method
 from ocl_bench.errors import UserError
 from ocl_bench.runner import hardware
 from ocl_bench.runner.pool import ImagePool
@@ -48,19 +48,22 @@ class Evaluator:
     def image_count(self, seen: int) -> int:
         return int((self._truth < seen).sum())
 
-    @torch.no_grad()
     def __call__(self, method: Method, seen: int) -> Predictions:
+        with evaluating(method):
+            return self.score(method.predict, seen)
+
+    @torch.no_grad()
+    def score(self, predict: Callable[[Images, Sequence[str]], Tensor], seen: int) -> Predictions:
         tested, device = self._truth < seen, self._pool.device
         rows, classes = torch.from_numpy(self._rows[tested]), tuple(self._classes[:seen])
         predicted = torch.zeros(len(rows), dtype=torch.int64, device=device)
         highest = torch.zeros(len(rows), dtype=torch.float64, device=device)
         size = hardware.inference_batch_size(device)
-        with evaluating(method):
-            for start in range(0, len(rows), size):
-                span = slice(start, start + size)
-                images = self._pool.images(rows[span])
-                scores = checked_scores(method.predict(images, classes), len(images), seen)
-                highest[span], predicted[span] = scores.to(device).max(1)  # NaN if the row has one
+        for start in range(0, len(rows), size):
+            span = slice(start, start + size)
+            images = self._pool.images(rows[span])
+            scores = checked_scores(predict(images, classes), len(images), seen)
+            highest[span], predicted[span] = scores.to(device).max(1)  # NaN if the row has one
         require_finite(highest)
         return Predictions(self._truth[tested], predicted.cpu().numpy(), self._domains[tested])
 

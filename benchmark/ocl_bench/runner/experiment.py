@@ -2,6 +2,7 @@
 
 import platform
 import tempfile
+from collections.abc import Callable
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
@@ -26,11 +27,15 @@ from ocl_bench.runner.pool import ImagePool, PixelPool
 from ocl_bench.runner.randomness import seeded
 from ocl_bench.runner.request import Request
 from ocl_bench.runner.signals import HeldSignals
+from ocl_bench.runner.zero_shot import Target, open_targets, retention
 from ocl_bench.streams.course import course_of
 from ocl_bench.streams.plan import save_manifest
 from ocl_scenarios.manifest import Manifest, ManifestHeader
 
 _LIBRARIES = ("ocl-bench", "torch", "torchvision", "timm", "open_clip_torch", "numpy", "pillow")
+
+# Shown a run's method and stream before it starts. What it returns is called after each batch.
+Watcher = Callable[[Method, Stream], Callable[[int], None]]
 
 
 class Experiment:
@@ -40,9 +45,13 @@ class Experiment:
         self.plan = request.open_stream()
         for note in self.plan.notes:
             say(note)
-        class_names = self.plan.dataset.header.class_names
-        if request.method.cls.needs_text and all(name.isdigit() for name in class_names):
-            say("The class names are numbers, and they are all that the text encoder is told.")
+        self.targets = open_targets(request.zero_shot, self.plan.protocol.split)
+        for dataset in (self.plan.dataset, *(target.dataset for target in self.targets)):
+            if request.method.cls.needs_text and all(map(str.isdigit, dataset.header.class_names)):
+                say(
+                    f"The class names are numbers in {dataset.name}, and they are all that the "
+                    "text encoder is told."
+                )
         self.backbone = request.backbone.load()
         self._facts = facts = BackboneFacts.of(self.backbone)
         self.protocol = protocol = final_protocol(request, self.plan, facts.patch_size)
@@ -82,11 +91,15 @@ class Experiment:
         """
         manifest = self.plan.manifest(seed)
         info = self.describe(manifest.header)
-        checkpoint, finished = folder.checkpoint_path(out, info), folder.find_record(out, info)
+        targets = {target.fingerprint for target in self.targets}
+        checkpoint = folder.checkpoint_path(out, info)
+        finished = folder.find_record(out, info, targets)
         if finished is None:
             with claimed(checkpoint, wait=wait), HeldSignals() as signals:
-                finished = folder.find_record(out, info, quietly=True)  # it may be, by now
+                finished = folder.find_record(out, info, targets, quietly=True)  # it may be by now
                 if finished is None:
+                    if targets and folder.find_record(out, info, set(), quietly=True):
+                        say(f"Seed {seed} is finished, but is made again for its zero-shot tests.")
                     made = self._execute(manifest, out, checkpoint_seconds, signals)
                     say(f"Wrote {folder.write_record(out, made)}")
                     folder.discard_checkpoint(out, info)
@@ -95,18 +108,25 @@ class Experiment:
         folder.discard_checkpoint(out, info)
         return finished
 
-    def unsaved_run(self, seed: int) -> record.Record:
+    def unsaved_run(self, seed: int, watcher: Watcher | None = None) -> record.Record:
         with tempfile.TemporaryDirectory() as scratch, HeldSignals() as signals:
-            return self._execute(self.plan.manifest(seed), Path(scratch), None, signals)
+            return self._execute(self.plan.manifest(seed), Path(scratch), None, signals, watcher)
 
     def new_method(self, seed: int, train: ImageSource) -> Method:
         context = Context(self.backbone, self.preprocess, self.protocol, self.device, seed, train)
         return self.request.method.cls(self.request.config, context).to(self.device)
 
     def pool(self, split: Split) -> ImagePool:
+        return self._with_features(self._pixels[split])
+
+    def pool_of(self, target: Target) -> ImagePool:
+        samples = target.labels.samples
+        return self._with_features(PixelPool(target.dataset, target.split, samples, self.device))
+
+    def _with_features(self, pixels: PixelPool) -> ImagePool:
         weights, engine = self._facts.fingerprint, self.backbone.engine
         key = [weights, self._preprocessing, self.protocol.precision, engine.is_compiled]
-        return ImagePool(self._pixels[split], self.backbone.image, self.preprocess, key)
+        return ImagePool(pixels, self.backbone.image, self.preprocess, key)
 
     @cached_property
     def _pixels(self) -> dict[Split, PixelPool]:
@@ -118,7 +138,12 @@ class Experiment:
 
     @hardware.advice_on_memory()
     def _execute(
-        self, manifest: Manifest, out: Path, checkpoint_seconds: float | None, signals: HeldSignals
+        self,
+        manifest: Manifest,
+        out: Path,
+        checkpoint_seconds: float | None,
+        signals: HeldSignals,
+        watcher: Watcher | None = None,
     ) -> record.Record:
         info, seed, protocol = self.describe(manifest.header), manifest.header.seed, self.protocol
         scored = f"{len(self.plan.test):,} {protocol.split}"
@@ -139,7 +164,13 @@ class Experiment:
             path = folder.checkpoint_path(out, info)
             checkpoint = Checkpoint(path, checkpoint_seconds, method, (train, test))
             label = f"{info.method.name}, seed {seed}"
-            trace = run_stream(method, stream, evaluator, checkpoint, signals, label)
+            after_batch = watcher and watcher(method, stream)
+            trace = run_stream(method, stream, evaluator, checkpoint, signals, label, after_batch)
+            # Taken now, so that the zero-shot tests are no part of the cost.
+            flops = self.backbone.engine.flops + train.flops + test.flops
+            peak_memory = checkpoint.peak_memory_bytes
+            with signals.released():
+                zero_shot = [self._retention(method, target) for target in self.targets]
 
         if (limit := method.stored_bytes_limit) is not None and trace.stored_bytes > limit:
             say(f"Warning: it keeps {trace.stored_bytes:,} bytes, past its own limit of {limit:,}.")
@@ -154,12 +185,13 @@ class Experiment:
             cost=record.Cost(
                 train_seconds=trace.train_seconds,
                 eval_seconds=trace.eval_seconds,
-                backbone_flops=self.backbone.engine.flops + train.flops + test.flops,
-                peak_memory_bytes=checkpoint.peak_memory_bytes,
+                backbone_flops=flops,
+                peak_memory_bytes=peak_memory,
                 trainable_parameters=trainable,
                 total_parameters=total,
                 stored_bytes=trace.stored_bytes,
             ),
+            zero_shot=tuple(zero_shot),
         )
         return record.Record(
             format_version=record.FORMAT_VERSION,
@@ -169,6 +201,10 @@ class Experiment:
             device=checkpoint.device_description,
             versions={"python": platform.python_version()} | {n: version(n) for n in _LIBRARIES},
         )
+
+    def _retention(self, method: Method, target: Target) -> record.ZeroShot:
+        say(f"Zero-shot on {len(target.labels):,} images of {target.dataset.name}.")
+        return retention(method, self.backbone, target, self.pool_of(target))
 
 
 def announced(request: Request, *, is_default_track: bool = False) -> Experiment:

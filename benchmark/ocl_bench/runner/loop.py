@@ -1,6 +1,6 @@
 """The online loop: observe each batch once, and evaluate on schedule."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 
@@ -51,7 +51,9 @@ def run_stream(
     checkpoint: Checkpoint,
     signals: HeldSignals,
     label: str,
+    after_batch: Callable[[int], None] | None = None,
 ) -> Trace:
+    """`after_batch` is given the samples seen, before any evaluation there."""
     context = method.context
     seen_after = (np.maximum.accumulate(stream.labels) + 1).tolist()
     evaluated = [seen_after[step.stop - 1] for step in stream.steps if step.evaluates]
@@ -75,6 +77,8 @@ def run_stream(
                     if step.evaluates or checkpoint.is_due():
                         hardware.synchronize(context.device)  # or queued steps would go untimed
                 progress.trained()
+                if after_batch:
+                    after_batch(step.stop)
                 # Never during an evaluation, which adds its passing caches.
                 wait = (testing if testing.done else training).seconds_for(images)
                 is_signalled = bool(signals.pending)

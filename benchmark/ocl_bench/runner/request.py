@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from ocl_bench.backbones.registry import BackboneSpec, find_backbone
+from ocl_bench.datasets.catalog import require_dataset
 from ocl_bench.datasets.store import Dataset
 from ocl_bench.errors import UserError
 from ocl_bench.protocol import Protocol
@@ -33,13 +34,14 @@ class Request:
     precision: str
     protocol_changes: dict[str, Any]
     changes: dict[str, Any]  # of the method and the scenario, by their `--set` keys
+    zero_shot: tuple[Dataset | str, ...] = ()  # to test on after the stream
 
     def open_stream(self) -> StreamPlan:
         return StreamPlan.open(self.track, self.scenario, self.dataset, self.protocol_changes)
 
 
 def resolve(
-    method: str,
+    method: str | RegisteredMethod,
     scenario: str,
     *,
     track: str | None = None,
@@ -49,12 +51,20 @@ def resolve(
     assignments: Sequence[str] = (),
     device: str | None = None,
     gpu_elsewhere: bool = False,
+    zero_shot: Sequence[str] = (),
 ) -> Request:
     """A request for a `gpu_elsewhere` can be checked but not run, and its precision may be auto."""
     # Names first: a slip in one should not wait for torch to load.
     scenario_class = find_scenario(scenario)
     named_track = None if track is None else load_track(track)
-    registered = find_method(method)
+    for name in zero_shot:
+        require_dataset(name)
+    registered = find_method(method) if isinstance(method, str) else method
+    if zero_shot and not (registered.cls.open_vocabulary and registered.cls.needs_text):
+        raise UserError(
+            f"{registered.name} scores only the classes that it has seen, so it has no zero-shot "
+            "accuracy. That needs a method which declares needs_text and open_vocabulary."
+        )
 
     import torch
 
@@ -89,6 +99,7 @@ def resolve(
             for key, value in method_changes(registered, config, chosen_track).items()
         }
         | {f"scenario.{key}": value for key, value in scenario_changes.items()},
+        zero_shot=tuple(zero_shot),
     )
 
 

@@ -41,6 +41,7 @@ class Configuration:
     backbone: str | None
     weights: str | None
     assignments: tuple[str, ...]
+    zero_shot: tuple[str, ...] = ()
 
     def resolve(self, device: str | None) -> Request:
         """Without a device, for a GPU that this machine need not have."""
@@ -48,7 +49,8 @@ class Configuration:
 
     def __str__(self) -> str:
         named = (self.method, self.scenario, self.track, self.dataset, self.backbone, self.weights)
-        return " ".join([*filter(None, named), *self.assignments])
+        targets = [f"zero-shot={','.join(self.zero_shot)}"] if self.zero_shot else []
+        return " ".join([*filter(None, named), *self.assignments, *targets])
 
 
 class PlannedRun(NamedTuple):
@@ -163,7 +165,8 @@ def _expanded(block: Block, room: int) -> Iterator[PlannedRun]:
         for point in product(*block.grid.values()):
             settings = as_assignments(block.set | dict(zip(block.grid, point, strict=True)))
             named = (method, scenario, block.track, dataset, backbone, block.weights)
-            yield from (PlannedRun(Configuration(*named, tuple(settings)), seed) for seed in seeds)
+            configuration = Configuration(*named, tuple(settings), tuple(block.zero_shot or ()))
+            yield from (PlannedRun(configuration, seed) for seed in seeds)
 
 
 def _fitting(block: Block) -> Iterator[str]:
@@ -181,6 +184,8 @@ def _fitting(block: Block) -> Iterator[str]:
         required = {key for key, field in cls.Config.model_fields.items() if field.is_required()}
         if cls.needs_text and not has_text:
             say(f"Leaving out {name}, which needs a text encoder.")
+        elif block.zero_shot and not cls.open_vocabulary:
+            say(f"Leaving out {name}, which has no zero-shot accuracy.")
         elif lacking := given.difference(setting_types(cls.Config)):
             say(f"Leaving out {name}, which has no method.{min(lacking)}.")
         elif unset := required.difference(key.partition(".")[0] for key in given):
@@ -204,6 +209,7 @@ def _anchored(block: Block, folder: Path) -> Block:
         "datasets": {*declared_names(), *stored_names()},
         "backbones": set(BACKBONES),
     }
+    registered["zero_shot"] = registered["datasets"]
     changes: dict[str, object] = {
         key: [anchor(name, names) for name in getattr(block, key)]
         for key, names in registered.items()

@@ -1,5 +1,6 @@
 """Read a suite: a TOML file that names many runs."""
 
+import re
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,6 +26,7 @@ class Block(Settings):
     datasets: _Names | None = None
     backbones: _Names | None = None
     weights: str | None = None
+    zero_shot: _Names | None = None  # not an axis: each run is tested on all of them
     seeds: Annotated[list[_Seed], Field(min_length=1), _ONE_OR_MORE] | None = None
     set: dict[str, Any] = Field(default_factory=dict)
     grid: dict[str, Annotated[list[Any], Field(min_length=1)]] = Field(default_factory=dict)
@@ -45,6 +47,8 @@ class Block(Settings):
 
 class _File(Block):
     description: str = ""
+    extends: str = ""
+    table: str = ""
     runs: list[Block] = Field(default_factory=list)
 
 
@@ -54,10 +58,12 @@ class Suite:
     common: Block
     blocks: list[Block]  # each with only what it changes
     folder: Path  # where its relative paths start
+    table: str = ""  # the paper's table that it repeats, such as "SIT 1"
 
 
 def suite_files() -> dict[str, Path]:
-    files = sorted(_BUILT_IN.rglob("*.toml"))
+    """Those that start with _ hold common parts, and name no runs."""
+    files = sorted(_BUILT_IN.rglob("[!_]*.toml"), key=_with_numbers_in_order)
     return {file.relative_to(_BUILT_IN).with_suffix("").as_posix(): file for file in files}
 
 
@@ -69,6 +75,33 @@ def load_suite(name_or_path: str) -> Suite:
             f"The suite '{name_or_path}' is neither built in nor a file."
             f"{suggestion(name_or_path, names)} Built in: {', '.join(suite_files())}."
         )
+    return _suite_in(file, extended_by=())
+
+
+def _suite_in(file: Path, extended_by: tuple[Path, ...]) -> Suite:
+    content = _read(file)
+    if not content.extends:
+        blocks = content.runs or [Block()]
+        return Suite(content.description, content, blocks, file.parent, content.table)
+    # From no other folder, so that every relative path starts at this one.
+    other = suite_files().get(content.extends) or file.parent / content.extends
+    if not (other.is_file() and (other.parent == file.parent or _BUILT_IN in other.parents)):
+        raise UserError(
+            f"{file} extends '{content.extends}', which is neither a built-in suite nor a file in "
+            f"the same folder.{suggestion(content.extends, suite_files())}"
+        )
+    if other in (file, *extended_by):
+        raise UserError(f"{file} extends {other}, and so in the end itself.")
+    base = _suite_in(other, (file, *extended_by))
+    common, blocks = base.common.overridden_by(content), content.runs or base.blocks
+    return Suite(content.description, common, blocks, file.parent, content.table or base.table)
+
+
+def _with_numbers_in_order(file: Path) -> list[str]:
+    return [part.zfill(9) if part.isdigit() else part for part in re.split(r"(\d+)", str(file))]
+
+
+def _read(file: Path) -> _File:
     try:
         content = _File.model_validate(tomllib.loads(file.read_text(encoding="utf-8-sig")))
     except UnicodeDecodeError:
@@ -85,7 +118,7 @@ def load_suite(name_or_path: str) -> Suite:
             raise UserError(f"In {file}, move {min(misplaced)} above [set] and [grid].")
         if both := block.set.keys() & block.grid.keys():
             raise UserError(f"In {file}, {min(both)} is under both set and grid. Keep one.")
-    return Suite(content.description, content, content.runs or [Block()], file.parent)
+    return content
 
 
 def _explain(error: ValidationError) -> str:

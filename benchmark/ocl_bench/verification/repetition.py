@@ -13,7 +13,7 @@ from ocl_bench.datasets.known import declared_names
 from ocl_bench.datasets.store import Dataset
 from ocl_bench.errors import UserError
 from ocl_bench.messages import say
-from ocl_bench.records.metrics import metrics_of
+from ocl_bench.records.metrics import accuracy, metrics_of
 from ocl_bench.records.record import Record, RunInfo
 from ocl_bench.runner import hardware
 from ocl_bench.runner.experiment import Experiment
@@ -44,7 +44,12 @@ def repeat(record: Record, given: Whereabouts, device: str | None, tolerance: fl
     threads = re.fullmatch(r".* CPU, [^;]*, (\d{1,3}) threads", record.device)
     chosen = hardware.choose_device(device or ("cpu" if threads else None))
     with _threads(threads and int(threads[1])):
-        experiment = Experiment(_request(record.run, given, chosen))
+        request = _request(record.run, given, chosen)
+        tests = record.outcome.zero_shot
+        targets = tuple(_target(test.dataset.name, test.fingerprint) for test in tests)
+        experiment = Experiment(replace(request, zero_shot=targets))
+        if {target.fingerprint for target in experiment.targets} != record.targets:
+            raise UserError("it cannot be repeated here, for lack of the same zero-shot data")
         seed = record.run.stream.seed
         _require_same_run(record.run, experiment.describe(experiment.plan.manifest(seed).header))
         say(f"Repeating run {record.id} on {chosen} in {experiment.protocol.precision}.")
@@ -54,6 +59,9 @@ def repeat(record: Record, given: Whereabouts, device: str | None, tolerance: fl
     before, after = map(metrics_of, (record, again))
     compared = [name for name in _COMPARED if getattr(before, name) is not None]
     pairs = {METRICS[name]: (getattr(before, name), getattr(after, name)) for name in compared}
+    for old, new in zip(tests, again.outcome.zero_shot, strict=True):
+        pairs[f"zero-shot {old.dataset.name}"] = accuracy(old.learned), accuracy(new.learned)
+        pairs[f"frozen {old.dataset.name}"] = accuracy(old.frozen), accuracy(new.frozen)
     figures = ", ".join(f"{name} {old:.2f} and {new:.2f}" for name, (old, new) in pairs.items())
     figures = f"the record and the new run have {figures}"
     if _schedule(again) != _schedule(record):
@@ -120,6 +128,14 @@ def _dataset(run: RunInfo) -> Dataset | str:
     raise UserError(f"its data, '{run.dataset.name}', has not been imported here. Give --dataset")
 
 
+def _target(name: str, fingerprint: str) -> Dataset | str:
+    if found := with_fingerprint(fingerprint):
+        return found
+    if name in declared_names():
+        return name
+    raise UserError(f"its zero-shot data, '{name}', is not here. Import it with `data add`")
+
+
 def _backbone(run: RunInfo, given: Whereabouts) -> BackboneSpec:
     if run.backbone.weights == "local" and not (given.backbone or given.weights):
         raise UserError(
@@ -144,7 +160,7 @@ def _require_same_run(old: RunInfo, new: RunInfo) -> None:
 
 
 def _counts(record: Record) -> object:
-    return record.outcome.model_dump(exclude={"cost"})
+    return record.outcome.model_dump(exclude={"cost": True, "zero_shot": {"__all__": {"dataset"}}})
 
 
 def _schedule(record: Record) -> object:
