@@ -1,13 +1,12 @@
 """A picture of a stream: class against time, and domain against time."""
 
 from itertools import pairwise
-from typing import Any
 
 import altair as alt
 import numpy as np
 import pandas as pd
-import vl_convert
 
+from ocl_leaderboard.pictures import Spec, heading, picture
 from ocl_leaderboard.text import printable
 
 _WIDTH = 720
@@ -20,30 +19,17 @@ _MAX_BOUNDARIES = 60
 
 def stream_picture(stream: pd.DataFrame, title: str, settings: str, suffix: str) -> bytes:
     """A .png, .pdf or .svg of a frame with `class_name`, `domain` and `task`, in stream order."""
-    subtitle = [printable(settings)] * bool(settings)
-    subtitle += ["Dashed lines are task boundaries."] * bool(_boundaries(stream))
-    spec = stream_spec(stream) | {
-        "title": {"text": printable(title), "subtitle": subtitle, "anchor": "start", "offset": 12},
-        "config": {
-            "axis": {"labelFontSize": 11, "titleFontSize": 12, "titleFontWeight": "normal"},
-            "legend": {"titleFontWeight": "normal"},
-            "range": {"heatmap": ["#e3eef8", "#4292c6", "#08306b"]},
-        },
-    }
-    if suffix == ".png":
-        return vl_convert.vegalite_to_png(spec, scale=2)
-    if suffix == ".pdf":
-        return vl_convert.vegalite_to_pdf(spec)
-    return vl_convert.vegalite_to_svg(spec).encode()
+    note = "Dashed lines are task boundaries." if _boundaries(stream) else ""
+    return picture(stream_spec(stream) | {"title": heading(title, settings, note)}, suffix)
 
 
-def stream_spec(stream: pd.DataFrame) -> dict[str, Any]:
+def stream_spec(stream: pd.DataFrame) -> Spec:
     """The picture in Vega-Lite. Its title, and the colours of `config.range.heatmap`, are open."""
     panels = [_panel(stream, "class_name", "Class")]
     if stream["domain"].nunique() > 1:
         panels.append(_panel(stream, "domain", "Domain"))
     chart = alt.vconcat(*panels, spacing=24).resolve_scale(color="independent")
-    spec: dict[str, Any] = chart.to_dict(validate=False)
+    spec: Spec = chart.to_dict(validate=False)
     return spec
 
 

@@ -2,7 +2,7 @@
 
 import click
 
-from ocl_bench.cli import authoring, data, listing, results, run, stream, sweep, verify
+from ocl_bench.cli import analyze, authoring, data, listing, results, run, stream, sweep, verify
 from ocl_bench.errors import UserError
 
 
@@ -38,6 +38,7 @@ for _command in (
     authoring.check,
     results.report,
     results.leaderboard,
+    analyze.analyze,
     listing.list_,
     data.data,
     stream.stream,

@@ -20,6 +20,15 @@ class UserPath(click.Path):
 SEED = click.IntRange(0, 2**32 - 1)
 
 scenario = click.option("--scenario", required=True, help="See `ocl-bench list scenarios`.")
+track = click.option("--track", help="paper, lite or demo.  [default: paper on a GPU, else demo]")
+dataset = click.option("--dataset", help="A registered name or a path.  [default: the track's]")
+backbone = click.option(
+    "--backbone", help="See `ocl-bench list backbones`.  [default: the track's]"
+)
+weights = click.option(
+    "--weights", metavar="PATH", help="Local weights for the backbone, or 'random'."
+)
+device = click.option("--device", help="cpu, cuda or cuda:N.  [default: cuda if there is a GPU]")
 assignments = click.option(
     "--set",
     "assignments",

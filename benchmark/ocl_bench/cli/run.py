@@ -14,10 +14,10 @@ from ocl_bench.runner import CHECKPOINT_SECONDS
     "--method", required=True, help="One of `ocl-bench list methods`, or path/to/file.py:Class."
 )
 @options.scenario
-@click.option("--track", help="paper, lite or demo.  [default: paper on a GPU, else demo]")
-@click.option("--dataset", help="A registered name or a path.  [default: the track's]")
-@click.option("--backbone", help="See `ocl-bench list backbones`.  [default: the track's]")
-@click.option("--weights", metavar="PATH", help="Local weights for the backbone, or 'random'.")
+@options.track
+@options.dataset
+@options.backbone
+@options.weights
 @click.option(
     "--seed",
     "seeds",
@@ -29,7 +29,7 @@ from ocl_bench.runner import CHECKPOINT_SECONDS
 )
 @options.assignments
 @options.zero_shot
-@click.option("--device", help="cpu, cuda or cuda:N.  [default: cuda if there is a GPU]")
+@options.device
 @options.checkpoint_seconds
 @options.results_folder
 def run(

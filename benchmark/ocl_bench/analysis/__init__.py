@@ -1,0 +1,1 @@
+"""`ocl-bench analyze`: watch runs without changing them, and say what goes on inside."""

@@ -1,0 +1,68 @@
+"""The runs that an analysis watches."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from ocl_bench.contract import Batch, Images, Method
+from ocl_bench.messages import say
+from ocl_bench.records.metrics import metrics_of, shown
+from ocl_bench.records.record import Record
+from ocl_bench.runner.experiment import Experiment, Watcher, announced
+from ocl_bench.runner.methods import RegisteredMethod
+from ocl_bench.runner.request import Request, resolve
+
+
+class Subject(NamedTuple):
+    name: str
+    request: Request
+
+    def open(self) -> Experiment:
+        return announced(self.request)
+
+    def watch(self, experiment: Experiment, seed: int, watcher: Watcher) -> Record:
+        """It has the counts of `ocl-bench run`, but not its costs, so it is never written."""
+        record = experiment.unsaved_run(seed, watcher)
+        metrics = metrics_of(record)
+        say(f"{self.name}  seed {seed}  A_auc {shown(metrics.a_auc)}  A_last {metrics.a_last:.2f}")
+        return record
+
+
+def subjects_of(
+    methods: Sequence[str], variants: Sequence[str], assignments: Sequence[str], **flags: Any
+) -> list[Subject]:
+    """Each method, and the first again with each of `variants`. All are checked before any runs."""
+    runs = [(method, ()) for method in methods] + [(methods[0], (each,)) for each in variants]
+    subjects = []
+    for method, more in dict.fromkeys(runs):
+        request = resolve(method, assignments=[*assignments, *more], **flags)
+        name = request.method.name + "".join(f" ({a.removeprefix('method.')})" for a in more)
+        subjects.append(Subject(name, request))
+    return subjects
+
+
+class _Untrained(Method):
+    """Stands in where only a track's data and backbone are wanted. It is never run."""
+
+    def observe(self, batch: Batch) -> None:
+        raise NotImplementedError
+
+    def predict(self, images: Images, classes: Sequence[str]) -> Tensor:
+        raise NotImplementedError
+
+
+def without_a_method(assignments: Sequence[str], **flags: Any) -> Experiment:
+    stand_in = RegisteredMethod("the frozen backbone", _Untrained, None)
+    return announced(resolve(stand_in, assignments=assignments, **flags))
+
+
+def setting_of(experiment: Experiment, seed: int | None) -> str:
+    """A chart's subtitle. Without a seed, no stream was involved."""
+    request = experiment.request
+    stream = [] if seed is None else [request.scenario.name, f"seed {seed}"]
+    parts = [experiment.plan.dataset.name, *stream, request.backbone.name]
+    changes = {f"protocol.{key}": value for key, value in request.protocol_changes.items()}
+    changes |= {} if seed is None else request.changes
+    parts += [f"{request.track.name} track", *(f"{key}={value}" for key, value in changes.items())]
+    return ", ".join(parts)

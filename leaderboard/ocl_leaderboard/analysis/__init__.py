@@ -1,0 +1,1 @@
+"""The charts of `ocl-bench analyze`, as Vega-Lite, from its data frames."""
