@@ -15,14 +15,14 @@ from support import documented_code
 MEMBERS = {
     "Attachment": "out prefix_keys prefix_values prompts qkv",
     "Batch": "classes host_labels images labels",
-    "Context": "augment backbone device generator preprocess protocol watch",
+    "Context": "augment backbone device generator preprocess protocol watch watch_logits",
     "DatasetSpec": "credit read source title",
     "Download": "checksum url",
     "Images": "cat frozen inputs pixels",
     "LabelTable": "class_names classes domain_names domains",
     "LowRank": "down up",
     "Method": "Config end_task family load_state needs_boundaries needs_shuffled_stream needs_text "
-    "observe paper port_status predict save_state stored_bytes_limit title version",
+    "observe open_vocabulary paper port_status predict save_state stored_bytes_limit title version",
     "Sample": "class_name domain group image origin split",
     "Scenario": "arrange uses_domains version",
     "UserError": "",
@@ -31,9 +31,14 @@ SIGNATURES = {
     "load_results": "(*folders, pooled=False)",
     "load_stream": "(manifest, dataset, batch_size=64)",
     "run": "(method, scenario, *, track=None, dataset=None, backbone=None, weights=None, seed=1, "
-    "settings=None, device=None, checkpoint_seconds=300.0, out='results')",
+    "settings=None, device=None, checkpoint_seconds=300.0, out='results', zero_shot=())",
 }
 FLAGS = {
+    "analyze features": "backbone classes dataset device format method out projection scenario "
+    "seed set snapshots track variant weights zero-shot",
+    "analyze gradients": "backbone dataset device format method out scenario seed set track "
+    "variant weights",
+    "analyze layers": "backbone dataset device format method out scenario seed set track weights",
     "check": "backbone offline set",
     "data add": "replace",
     "data fetch": "replace",
@@ -41,13 +46,13 @@ FLAGS = {
     "leaderboard": "out serve",
     "list": "json",
     "new-method": "out",
-    "report": "dataset format method metric reported runs scenario track versus",
-    "run": "backbone checkpoint-seconds dataset device method out scenario seed set track weights",
+    "report": "dataset format method metric reported runs scenario suite track versus",
+    "run": "backbone checkpoint-seconds dataset device method out scenario seed set track weights zero-shot",
     "stream build": "dataset out scenario seed set track",
     "stream plot": "dataset out scenario seed set track",
     "stream verify": "dataset",
     "sweep": "checkpoint-seconds dataset device dry-run executor gpus jobs method out partition "
-    "sbatch seed set shard time track",
+    "sbatch seed set shard time track zero-shot",
     "verify": "backbone dataset device method no-run tolerance weights",
 }
 

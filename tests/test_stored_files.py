@@ -38,7 +38,8 @@ def test_a_version_3_record():
     assert record.model_dump(mode="json", exclude_unset=True) == json.loads(
         (V3 / "record.json").read_text()
     )
-    assert record.run.method.status == "our online port"
+    assert record.run.method.status == "follows the official code"
+    assert [test.dataset.name for test in record.outcome.zero_shot] == ["fashion_styles"]
 
 
 def test_the_site_shows_every_version(cli):

@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import TypeVar
 
 from ocl_leaderboard.labels import Label, board_qualifiers, row_labels
-from ocl_leaderboard.runs import METRICS, Run
+from ocl_leaderboard.runs import METRICS, Measure, Run, Stream
 from ocl_leaderboard.statistics import ROUNDING, Difference, Spread, paired, spread_of
 
 T = TypeVar("T")
@@ -34,8 +34,7 @@ class Row:
     @cached_property
     def scores(self) -> dict[str, Spread]:
         """Only the metrics that it has."""
-        spreads = {metric: spread_of(values.values()) for metric, values in self._values.items()}
-        return {metric: spread for metric, spread in spreads.items() if spread}
+        return {metric: spread for metric in METRICS if (spread := self.spread(metric))}
 
     @property
     def competes(self) -> bool:
@@ -58,19 +57,22 @@ class Row:
     def cost(self, field: str) -> float:
         return fmean(getattr(run, field) for run in self.runs)
 
-    def minus(self, other: "Row", metric: str) -> Difference | None:
-        return paired(self._values[metric], other._values[metric])
+    def spread(self, measure: Measure) -> Spread | None:
+        return spread_of(self.values(measure).values())
+
+    def minus(self, other: "Row", measure: Measure) -> Difference | None:
+        return paired(self.values(measure), other.values(measure))
+
+    def values(self, measure: Measure) -> dict[Stream, float]:
+        """Of the runs that have it."""
+        if measure not in self._values:
+            scores = {run.stream: run.score(measure) for run in self.runs}
+            self._values[measure] = {key: each for key, each in scores.items() if each is not None}
+        return self._values[measure]
 
     @cached_property
-    def _values(self) -> dict[str, dict[tuple[int, str], float]]:
-        return {
-            metric: {
-                run.stream: value
-                for run in self.runs
-                if (value := getattr(run, metric)) is not None
-            }
-            for metric in METRICS
-        }
+    def _values(self) -> dict[Measure, dict[Stream, float]]:
+        return {}
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,15 +103,24 @@ class Board:
         return list(dict.fromkeys(note for run in runs for note in run.notes))
 
     @cached_property
+    def shared(self) -> set[Stream]:
+        """What the ranked rows are compared on, so that nobody ranks by adding lucky seeds."""
+        return _shared_streams(self.rows)
+
+    def merit(self, row: Row, metric: str) -> float | None:
+        """A ranked row's mean over the shared streams, signed so that more is better."""
+        return _merit(row, metric, self.shared)
+
+    @cached_property
     def ranks(self) -> dict[Row, int]:
         """Equal means share a rank."""
         ranks: dict[Row, int] = {}
         rank, above = 0, float("inf")
-        contenders = (row for row in self.rows if row.competes and self.metric in row.scores)
-        for place, row in enumerate(contenders, start=1):
-            if (score := merit(row, self.metric)) < above - ROUNDING:
-                rank, above = place, score
-            ranks[row] = rank
+        for row in self.rows:
+            if row.competes and (merit := self.merit(row, self.metric)) is not None:
+                if merit < above - ROUNDING:
+                    rank, above = len(ranks) + 1, merit
+                ranks[row] = rank
         return ranks
 
     @property
@@ -129,11 +140,6 @@ class Board:
 def direction(metric: str) -> int:
     """1 if more is better, -1 if less is."""
     return -1 if metric == "forgetting" else 1
-
-
-def merit(row: Row, metric: str) -> float:
-    score = row.scores.get(metric)
-    return direction(metric) * score.mean if score else float("-inf")
 
 
 def boards_of(runs: Iterable[Run], metric: str = "a_auc") -> list[Board]:
@@ -177,6 +183,22 @@ def _rows(runs: list[Run], seeds: tuple[int, ...], metric: str) -> list[Row]:
         )
         for group, label in zip(groups, labels, strict=True)
     ]
-    return sorted(
-        rows, key=lambda r: (r.first.is_reference, not r.competes, -merit(r, metric), r.name)
-    )
+    shared = _shared_streams(rows)
+
+    def order(row: Row) -> tuple[object, ...]:
+        merit = _merit(row, metric, shared if row.competes else set())
+        return row.first.is_reference, not row.competes, merit is None, -(merit or 0), row.name
+
+    return sorted(rows, key=order)
+
+
+def _shared_streams(rows: Sequence[Row]) -> set[Stream]:
+    streams = [{run.stream for run in row.runs} for row in rows if row.competes]
+    return set.intersection(*streams) if streams else set()
+
+
+def _merit(row: Row, metric: str, streams: set[Stream]) -> float | None:
+    """Over all its runs, if no `streams` are given."""
+    values = row.values(metric).items()
+    spread = spread_of(value for stream, value in values if stream in streams or not streams)
+    return direction(metric) * spread.mean if spread else None

@@ -6,8 +6,9 @@ Programs count on these names, on their places and on the order of the lines. On
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from ocl_leaderboard.boards import Board, Row, merit
-from ocl_leaderboard.runs import METRICS, ROW_IDENTITY, Run
+from ocl_leaderboard.boards import Board, Row
+from ocl_leaderboard.retention import targets_of
+from ocl_leaderboard.runs import METRICS, ROW_IDENTITY, Retention, Run
 from ocl_leaderboard.tables import common_seeds
 
 Fields = dict[str, Any]
@@ -16,7 +17,8 @@ _BOARD_FIELDS = ["track", "dataset", "scenario", "board_settings", "dataset_fing
 
 
 def run_fields(run: Run) -> Fields:
-    return {name: value for name, value in vars(run).items() if name != "details"}
+    fields = {name: value for name, value in vars(run).items() if name != "details"}
+    return fields | {"zero_shot": [test._asdict() for test in run.zero_shot]}
 
 
 def each_run(boards: Iterable[Board]) -> list[Fields]:
@@ -28,8 +30,13 @@ def each_run(boards: Iterable[Board]) -> list[Fields]:
 def each_row(boards: Iterable[Board], bases: Mapping[Board, Row] | None = None) -> Iterator[Fields]:
     """Best A_auc first, ranked or not. With `bases`, each row is compared with its board's."""
     for board in boards:
-        for row in sorted(board.rows, key=lambda row: (-merit(row, "a_auc"), str(row.label))):
+        for row in sorted(board.rows, key=_by_a_auc):
             yield _row_fields(board, row) | (_versus_fields(row, bases.get(board)) if bases else {})
+
+
+def _by_a_auc(row: Row) -> tuple[float, str]:
+    score = row.scores.get("a_auc")
+    return -score.mean if score else float("inf"), str(row.label)
 
 
 def _row_fields(board: Board, row: Row) -> Fields:
@@ -51,7 +58,19 @@ def _row_fields(board: Board, row: Row) -> Fields:
         "family": row.family,
         "buffer_size": row.buffer_size,
         **{f"{cost}_mean": row.cost(cost) for cost in ("backbone_flops", "stored_bytes")},
+        "ranked_by": board.metric,
+        "zero_shot": list(_zero_shot_fields(row)),
     }
+
+
+def _zero_shot_fields(row: Row) -> Iterator[Fields]:
+    for test in targets_of([row]):
+        learned, frozen = (Retention((test.fingerprint,), is_frozen) for is_frozen in (False, True))
+        spread, before = row.spread(learned), row.spread(frozen)
+        assert spread is not None
+        assert before is not None
+        named = {"dataset": test.dataset, "fingerprint": test.fingerprint}
+        yield named | {"n": len(row.values(learned)), **spread._asdict(), "frozen": before.mean}
 
 
 def _versus_fields(row: Row, base: Row | None) -> Fields:

@@ -8,6 +8,8 @@ from ocl_leaderboard.boards import Board, Row
 from ocl_leaderboard.columns import Fields
 from ocl_leaderboard.formats import data, latex, markdown, terminal
 from ocl_leaderboard.reported.comparison import Comparison, comparison_table, each_figure
+from ocl_leaderboard.reported.layout import Layout, apart, other_targets, together
+from ocl_leaderboard.retention import retention_table, retention_versus_table
 from ocl_leaderboard.runs import HEADLINE_METRICS, METRICS
 from ocl_leaderboard.side_by_side import paper_tables
 from ocl_leaderboard.tables import Table, board_table, runs_table, versus_table
@@ -26,17 +28,22 @@ def render_rows(
     if style in _DATA:
         return _DATA[style](columns.each_row(boards, bases))
 
-    def versus(board: Board) -> Iterator[Table]:
-        if bases and board in bases and len(board.rows) > 1:
-            yield versus_table(board, bases[board], metrics or HEADLINE_METRICS)
+    def further(board: Board) -> Iterator[Table]:
+        base = bases.get(board) if bases and len(board.rows) > 1 else None
+        tables = [
+            versus_table(board, base, metrics or HEADLINE_METRICS) if base else None,
+            retention_table(board),
+            retention_versus_table(board, base) if base else None,
+        ]
+        return filter(None, tables)
 
     if style == "latex":
-        tables = [*paper_tables(boards, metrics), *(t for board in boards for t in versus(board))]
+        tables = [*paper_tables(boards, metrics), *(t for board in boards for t in further(board))]
     else:
         tables = []
         for board in boards:
             table = board_table(board, metrics or list(METRICS))
-            tables += [replace(table, spare=[]) if metrics else table, *versus(board)]
+            tables += [replace(table, spare=[]) if metrics else table, *further(board)]
     return _written(tables, style)
 
 
@@ -50,6 +57,13 @@ def render_reported(comparisons: Sequence[Comparison], style: str) -> str:
     if style in _DATA:
         return _DATA[style](line for each in comparisons for line in each_figure(each))
     return _written(map(comparison_table, comparisons), style)
+
+
+def render_suite(layouts: Sequence[Layout], style: str) -> str:
+    if style in _DATA:
+        return render_reported([each for layout in layouts for each in layout.comparisons], style)
+    lay_out = apart if style == "latex" else together  # twice the columns would not fit a page
+    return _written((t for each in layouts for t in (*lay_out(each), *other_targets(each))), style)
 
 
 def _written(tables: Iterable[Table], style: str) -> str:

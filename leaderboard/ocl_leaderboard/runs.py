@@ -1,7 +1,8 @@
 """What this package is told about a run."""
 
 from dataclasses import dataclass
-from typing import Any
+from statistics import fmean
+from typing import Any, NamedTuple
 
 METRICS = {"a_auc": "A_auc", "a_last": "A_last", "a_avg": "A_avg", "forgetting": "Forgetting"}
 HEADLINE_METRICS = ("a_auc", "a_last")
@@ -13,6 +14,28 @@ ROW_IDENTITY = {
     "weights": "weights",
     "precision": "precision",
 }
+
+Stream = tuple[int, str]  # the seed and the hash: equal for the runs of a board that may be paired
+
+
+class ZeroShot(NamedTuple):
+    """Accuracy on another dataset after the stream, and that of the frozen model."""
+
+    dataset: str
+    fingerprint: str
+    is_official_data: bool
+    accuracy: float
+    frozen: float
+
+
+class Retention(NamedTuple):
+    """A measure: the mean zero-shot accuracy over these datasets."""
+
+    fingerprints: tuple[str, ...]
+    frozen: bool = False
+
+
+Measure = str | Retention  # one of METRICS, or that
 
 
 @dataclass(frozen=True)
@@ -71,6 +94,7 @@ class Run:
     family: str
     uses_boundaries: bool
     is_reference: bool
+    zero_shot: tuple[ZeroShot, ...]
     details: Details
 
     @property
@@ -79,6 +103,14 @@ class Run:
         return (self.method, *(getattr(self, field) for field in ROW_IDENTITY))
 
     @property
-    def stream(self) -> tuple[int, str]:
-        """Equal for the runs of a board that may be paired."""
+    def stream(self) -> Stream:
         return self.seed, self.details.stream_hash
+
+    def score(self, measure: Measure) -> float | None:
+        if isinstance(measure, str):
+            value: float | None = getattr(self, measure)
+            return value
+        tests = [test for test in self.zero_shot if test.fingerprint in measure.fingerprints]
+        if not tests or len(tests) < len(measure.fingerprints):
+            return None
+        return fmean(test.frozen if measure.frozen else test.accuracy for test in tests)

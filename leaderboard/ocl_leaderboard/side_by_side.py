@@ -67,7 +67,9 @@ def _merged_notes(names: list[str], notes: list[list[str]]) -> list[str]:
 def _cells(board: Board, metrics: Sequence[str]) -> dict[tuple[object, ...], list[Cell]]:
     cells = {}
     for row, (ranking, *others) in score_cells(board, metrics).items():
-        count = Cell(str(len(row.runs)), mark=_UNRANKED * bool(row.missing_seeds))
+        count = Cell(
+            str(len(row.runs)), mark=_UNRANKED * (not (row.competes or row.first.is_reference))
+        )
         cells[row.first.learner] = [
             count,
             ranking._replace(mark=TIED * (row in board.tied)),

@@ -1,10 +1,10 @@
 """The one table model behind the terminal, Markdown and LaTeX, and a board's tables in it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ocl_leaderboard.boards import Board, Row, direction
+from ocl_leaderboard.boards import Board, Row
 from ocl_leaderboard.runs import HEADLINE_METRICS, METRICS
 from ocl_leaderboard.statistics import Difference
 from ocl_leaderboard.text import percent, seed_list, signed
@@ -32,12 +32,13 @@ class Table:
     name_columns: int = 2  # the leading columns, that hold names; the rest hold numbers
     spans: list[Span] = field(default_factory=list)  # headings above the columns of numbers
     spare: list[str] = field(default_factory=list)  # the columns to give up for room, in order
+    columns_together: int = 1  # of numbers after the first, should the table be folded
 
 
 def board_table(board: Board, metrics: Sequence[str]) -> Table:
     scores = score_cells(board, metrics)
     lines = [
-        [*_names(row), Cell(str(len(row.runs))), *scores[row], Cell(_rank(board, row))]
+        [*name_cells(row), Cell(str(len(row.runs))), *scores[row], Cell(_rank(board, row))]
         for row in board.rows
     ]
     header = ["Method", "Backbone", "n", *(METRICS[metric] for metric in metrics), "Rank"]
@@ -47,7 +48,7 @@ def board_table(board: Board, metrics: Sequence[str]) -> Table:
 
 def runs_table(board: Board, metrics: Sequence[str]) -> Table:
     lines = [
-        [*_names(row), Cell(str(run.seed)), *(Cell(percent(getattr(run, m))) for m in metrics)]
+        [*name_cells(row), Cell(str(run.seed)), *(Cell(percent(getattr(run, m))) for m in metrics)]
         for row in board.rows
         for run in row.runs
     ]
@@ -59,13 +60,13 @@ def versus_table(board: Board, base: Row, metrics: Sequence[str] = HEADLINE_METR
     lines = []
     for row in board.rows:
         if row is not base:
-            cells = [cell for m in metrics for cell in _difference(row.minus(base, m))]
-            lines.append([*_names(row), Cell(str(common_seeds(row, base))), *cells])
+            cells = [cell for m in metrics for cell in difference_cells(row.minus(base, m))]
+            lines.append([*name_cells(row), Cell(str(common_seeds(row, base))), *cells])
     header = ["Method", "Backbone", "Pairs"]
     header += [title for m in metrics for title in (f"{METRICS[m]} diff", "95% interval")]
     note = (
         f"Each row minus {base.name}, in points, as a mean over the seeds that both have. "
-        "An interval that holds 0 shows no difference."
+        "Where an interval holds 0, the data do not establish a difference."
     )
     return Table(f"{board.title}: against {base.name}", header, lines, [note], spare=["Backbone"])
 
@@ -79,11 +80,8 @@ def score_cells(board: Board, metrics: Sequence[str]) -> dict[Row, list[Cell]]:
     """Only ranked rows take a place. Means that are shown as equal take the same one."""
     cells: dict[Row, list[Cell]] = {row: [] for row in board.rows}
     for metric in metrics:
-        shown = {
-            row: direction(metric) * float(percent(row.scores[metric].mean))
-            for row in board.ranks
-            if metric in row.scores
-        }
+        merits = {row: board.merit(row, metric) for row in board.ranks}
+        shown = {row: float(percent(merit)) for row, merit in merits.items() if merit is not None}
         best = sorted(set(shown.values()), reverse=True)[:2] if len(shown) > 1 else []
         for row in board.rows:
             place = best.index(shown[row]) + 1 if shown.get(row) in best else 0
@@ -95,6 +93,8 @@ def board_notes(board: Board) -> list[str]:
     notes = [*board.notes, f"Data fingerprint {board.named_by.dataset_fingerprint[:16]}."]
     if any(row.first.is_reference for row in board.rows):
         notes.append("A reference trains on the same samples shuffled, and has only A_last.")
+    if any(not (run.curve or run.is_reference) for row in board.rows for run in row.runs):
+        notes.append("The stream is too short for a periodic evaluation, so A_auc is A_last.")
     if len({tuple(run.stream for run in row.runs) for row in board.rows}) > 1:
         notes.append("Rows differ in their seeds, and so in their streams: compare with care.")
     return notes
@@ -109,22 +109,31 @@ def rank_notes(board: Board, unranked: str = "Unranked:") -> list[str]:
             else "paired over seeds, 95% interval"
         )
         notes.append(f"{TIED} Not separated from the leader in {METRICS[board.metric]} ({test}).")
-    if any(row.missing_seeds for row in board.rows):
+    if len(board.ranks) > 1 and any(len(row.runs) > len(board.shared) > 0 for row in board.ranks):
+        seeds = seed_list(seed for seed, _ in board.shared)
+        notes.append(f"Ranks go by the mean over {seeds}, which all ranked rows have.")
+    if any(row.missing_seeds and not row.first.is_reference for row in board.rows):
         notes.append(f"{unranked} lacks some of the track's {seed_list(board.seeds)}.")
     return notes
 
 
-def _names(row: Row) -> list[Cell]:
+def count_cell(counts: Iterable[int]) -> Cell:
+    """For a line whose figures may rest on different numbers of runs."""
+    some = sorted(set(counts) - {0})
+    return Cell("-".join(map(str, dict.fromkeys(some[:1] + some[-1:]))) or "-")
+
+
+def name_cells(row: Row) -> list[Cell]:
     return [Cell(str(row.label)), Cell(row.first.backbone)]
 
 
 def _rank(board: Board, row: Row) -> str:
     if row not in board.ranks:
-        return "unranked" if row.missing_seeds else "-"
+        return "unranked" if row.missing_seeds and not row.first.is_reference else "-"
     return f"{TIED} " * (row in board.tied) + str(board.ranks[row])
 
 
-def _difference(difference: Difference | None) -> list[Cell]:
+def difference_cells(difference: Difference | None) -> list[Cell]:
     if difference is None:
         return [Cell("-"), Cell("-")]
     return [Cell(signed(difference.mean)), Cell(difference.interval_text)]

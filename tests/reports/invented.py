@@ -51,10 +51,14 @@ def record(
     backbone="dinov2_s",
     flops=3e13,
     stored=0,
+    zero_shot=None,
     rename=lambda name: name,
     **method,
 ):
-    """`skill` is the chance of a right answer at the end. `rename` changes the data's names."""
+    """`skill` is the chance of a right answer at the end. `rename` changes the data's names.
+
+    `zero_shot` gives, by dataset, the learned and the frozen model's right answers of 100.
+    """
     settings = settings or {}
     of_board = tuple(item for item in settings.items() if not item[0].startswith("method."))
     header, protocol, classes, due, domains = _course(
@@ -117,6 +121,15 @@ def record(
             total_parameters=22 * 10**6,
             stored_bytes=stored,
         ),
+        zero_shot=[
+            model.ZeroShotCounts(
+                dataset=model.DatasetInfo(name=target, notes=()),
+                fingerprint=target.encode().hex(),
+                learned=model.Counts(correct=[learned], total=[100]),
+                frozen=model.Counts(correct=[frozen], total=[100]),
+            )
+            for target, (learned, frozen) in (zero_shot or {}).items()
+        ],
     )
     return model.Record(
         format_version=model.FORMAT_VERSION,

@@ -27,7 +27,14 @@ def built(tmp_path_factory):
     )
     texts = dict.fromkeys(["family", "paper", "status", "backbone"], HOSTILE)
     demo = {"seeds": [1], "track": "demo", "rename": lambda name: HOSTILE + name}
-    invented.write(results, HOSTILE, settings={"method.x": HOSTILE}, **texts, **demo)
+    invented.write(
+        results,
+        HOSTILE,
+        settings={"method.x": HOSTILE},
+        zero_shot={HOSTILE: (7, 9)},
+        **texts,
+        **demo,
+    )
     for name in ("image", "__proto__", "constructor"):  # special to Vega's tooltips, and to scripts
         invented.write(results, name, skill=0.3, flops=0, **demo)
     archive = Archive([results])
@@ -164,7 +171,7 @@ def test_the_legend_picks_curves_and_they_keep_their_colours(visit):
     assert (len(before), before - strokes()) == (5, {"#0072b2"})
     legend.get_by_label("joint").check()
     assert strokes() == before
-    for button, count in (("All", 32), ("None", 0), ("Top 5", 5)):
+    for button, count in (("All", 32), ("None", 0), ("First 5", 5)):
         legend.get_by_role("button", name=button).click()
         assert curves(page) == count
 
@@ -195,8 +202,10 @@ def test_the_comparison_is_the_reports(visit, built):
 def test_a_link_keeps_the_view(visit):
     page = visit(CROWDED, permissions=["clipboard-read", "clipboard-write"])
     page.select_option("[name=family]", "CLIP")
+    page.get_by_role("link", name="The stream").click()
     page.select_option("[name=versus]", label="method_05")
     page.get_by_role("button", name="A_last", exact=True).dblclick()
+    page.go_back()
     page.locator("#legend").get_by_label("method_02").check()
     page.get_by_role("button", name="Copy a link to this view").click()
     link = page.evaluate("navigator.clipboard.readText()")
@@ -267,15 +276,20 @@ def saved_texts(page, figure):
 
 def test_charts_are_saved_on_white_and_say_what_they_show(visit, built):
     page = visit(CROWDED, color_scheme="dark")
-    title = {built[1].title, "Not the papers' setting."}
-    assert saved_texts(page, "curves") >= {*names(page)[:5], *title}
-    assert saved_texts(page, "flops") >= {"lucky", *title}
-    assert saved_texts(page, "stream-picture") >= {"sandal", "sketch", *title}
+    for figure, note, labels in [
+        ("curves", "Mean ± one standard deviation over seeds.", names(page)[:5]),
+        ("flops", "Unranked rows are hollow.", ["lucky"]),
+        ("stream-picture", "Seed 1. Dashed lines are task boundaries.", ["sandal", "sketch"]),
+    ]:
+        title = {built[1].title, f"Not the papers' setting. {note}"}
+        assert saved_texts(page, figure) >= {*labels, *title}
 
 
 def test_names_stay_text(visit):
     page = visit(NAMED)
     assert names(page)[0] == " ".join(SHOWN.split())
+    expect(page.locator("#zero-shot thead")).to_contain_text(SHOWN)
+    expect(page.locator("#zero-shot td:last-child")).to_have_text(["9.00", "7.00"])
     assert curves(page) == 4
     page.locator("#curves .mark-rect path").last.hover()
     for name in (SHOWN, "image", "__proto__"):

@@ -171,4 +171,5 @@ def test_a_narrow_terminal_gives_up_columns_and_cuts_no_number(boards, monkeypat
     assert max(map(len, text.splitlines())) <= 70
     assert figures_of(text, "first") == whole[:2]
     assert "For A_avg and Forgetting, widen the terminal." in text
-    assert figures_of(render_rows(boards, "table", list(METRICS)), "first") == whole
+    folded = render_rows(boards, "table", list(METRICS))
+    assert (figures_of(folded, "first"), max(map(len, folded.splitlines())) <= 70) == (whole, True)

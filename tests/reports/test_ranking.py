@@ -54,8 +54,9 @@ def test_pairing_sees_a_small_steady_gain_and_not_a_large_erratic_one():
     )
     assert standings(ranked) == [("leader", "1"), ("steady", "2"), ("erratic", "† 3")]
     assert verdict_of(ranked) == (
-        "Too close to call",
-        "leader is 7.00 points ahead of erratic (95% interval -14.22 to 28.22, 3 paired seeds).",
+        "The lead is not established",
+        "The second, steady, is behind. But leader is 7.00 points ahead of erratic "
+        "(95% interval -14.22 to 28.22, 3 paired seeds).",
     )
     assert verdict_of(board(runs("a", [50, 60, 70]), runs("b", [49, 58.9, 69.1]))) == (
         "A clear lead",
@@ -102,12 +103,23 @@ def test_a_row_that_lacks_a_seed_of_its_track_is_marked_and_unranked():
     ]
 
 
-def test_extra_lucky_seeds_win_no_clear_lead():
+def test_extra_lucky_seeds_win_no_rank():
     ranked = board(runs("padded", [40, 41, 42, 99, 99]), runs("honest", [50, 51.5, 52]))
-    assert standings(ranked) == [("padded", "1"), ("honest", "† 2")]
-    assert "padded is 10.17 points behind honest (95% interval 9.45 to 10.88" in (
-        verdict_of(ranked).evidence
-    )
+    table = board_table(ranked, ["a_auc"])
+    assert standings(ranked) == [("honest", "1"), ("padded", "2")]
+    assert [line[3][:2] for line in table.lines] == [("51.17 ± 1.04", 1), ("64.20 ± 31.78", 2)]
+    assert "Ranks go by the mean over seeds 1-3, which all ranked rows have." in table.notes
+
+
+def test_seeds_that_two_rows_share_beyond_the_rest_still_count_against_a_lead():
+    ranked = board(runs("a", [51, 51, 51, 9]), runs("b", [50, 50, 50, 52]), runs("c", [1, 2, 3]))
+    assert standings(ranked) == [("a", "1"), ("b", "† 2"), ("c", "3")]
+    assert "a is 10.00 points behind b (95% interval -25.01 to 45.01" in verdict_of(ranked).evidence
+
+
+def test_a_stream_without_a_periodic_evaluation_says_what_its_a_auc_is():
+    short = board(runs("er", [50], settings={"protocol.eval_period": 5000}))
+    assert any("A_auc is A_last" in note for note in board_table(short, ["a_auc"]).notes)
 
 
 def test_another_tracks_name_does_not_shorten_the_seeds():

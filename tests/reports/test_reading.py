@@ -23,14 +23,14 @@ RELEASED_ROW_COLUMNS = (
     "track,dataset,scenario,board_settings,dataset_fingerprint,n,seeds,a_auc_mean,a_auc_std,"
     "a_last_mean,a_last_std,a_avg_mean,a_avg_std,forgetting_mean,forgetting_std,label,split,"
     "uses_boundaries,is_reference,rank,tied_with_leader,missing_seeds,family,buffer_size,"
-    "backbone_flops_mean,stored_bytes_mean"
+    "backbone_flops_mean,stored_bytes_mean,ranked_by,zero_shot"
 )
 RELEASED_RUN_COLUMNS = (
     "id,method,settings,scenario,dataset,backbone,track,seed,a_auc,a_last,a_avg,forgetting,curve,"
     "samples,eval_period,train_seconds,eval_seconds,backbone_flops,peak_memory_bytes,"
     "trainable_parameters,total_parameters,stored_bytes,board,board_settings,dataset_fingerprint,"
     "method_version,method_source,method_config,weights,precision,notes,split,family,"
-    "uses_boundaries,is_reference"
+    "uses_boundaries,is_reference,zero_shot"
 )
 
 

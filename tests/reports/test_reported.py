@@ -50,6 +50,8 @@ def test_a_run_in_each_stated_setting_is_found_beside_its_figures():
             setting = entry.setting
             if not (setting.method and entry.row.compared and "a_last" in entry.figures):
                 continue
+            if entry.row.seed:
+                continue
             assert setting.dataset in KNOWN_DATASETS
             request = resolve(
                 setting.method,

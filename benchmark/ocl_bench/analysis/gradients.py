@@ -17,6 +17,7 @@ from torch import Tensor
 from ocl_bench.analysis.subjects import Subject
 from ocl_bench.contract import Method
 from ocl_bench.errors import UserError
+from ocl_bench.messages import say
 from ocl_bench.runner.experiment import Experiment
 from ocl_bench.runner.loop import Stream
 from ocl_leaderboard.analysis.gradients import GRADIENT_KINDS
@@ -84,6 +85,8 @@ def gradients_of(subject: Subject, experiment: Experiment, seed: int) -> Gradien
         return after_batch
 
     outcome = subject.watch(experiment, seed, watcher).outcome
+    if not any(each.any() for each in by_batch.values()):
+        say(f"Every gradient of {subject.name} is zero, as when each batch holds a single class.")
     names = np.array(outcome.classes)
     order = np.concatenate([np.arange(each.shape[1]) for each in by_batch.values()])
     samples = np.repeat(list(by_batch), [each.shape[1] for each in by_batch.values()])

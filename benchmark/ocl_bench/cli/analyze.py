@@ -100,7 +100,7 @@ def layers(method: str | None, seed: int, style: str, out: Path, **flags: Any) -
     help=f"{_METHOD_HELP} Repeatable.",
 )
 @_variants
-@_as_for_a_run("cil")
+@_as_for_a_run("mid_blurry")
 def gradients(seed: int, style: str, out: Path, **flags: Any) -> None:
     """Positive and negative gradient norms by class and over time, with the confusions."""
     import pandas as pd

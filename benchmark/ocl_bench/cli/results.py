@@ -46,6 +46,11 @@ def _filter(field: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
 )
 @click.option("--runs", "each_run", is_flag=True, help="One line for each run, not for each row.")
 @click.option("--reported", is_flag=True, help="The papers' figures, beside ours in their setting.")
+@click.option(
+    "--suite",
+    metavar="SUITE",
+    help="Only this suite's runs. Those of a paper's table are laid out as it, beside its figures.",
+)
 def report(
     folders: tuple[Path, ...],
     style: str,
@@ -53,19 +58,22 @@ def report(
     versus: str | None,
     each_run: bool,
     reported: bool,
+    suite: str | None,
     **filters: tuple[str, ...],
 ) -> None:
     """Print mean ± std over seeds for the records in DIR (default: results)."""
     if (versus is not None) + each_run + reported > 1:
         raise UserError("--versus, --runs and --reported are different views. Give one of them.")
-    if reported and metrics:
-        raise UserError("--reported shows the metrics that each paper gives, so omit --metric.")
+    if reported and (metrics or suite):
+        raise UserError("--reported shows every table as its paper has it: omit --metric, --suite.")
 
     from ocl_bench.reporting import selection
     from ocl_bench.reporting.archive import DEFAULT_FOLDER, Archive
+    from ocl_bench.sweeps.suite import load_suite
     from ocl_leaderboard.boards import boards_of
-    from ocl_leaderboard.report import render_reported, render_rows, render_runs
+    from ocl_leaderboard.report import render_reported, render_rows, render_runs, render_suite
 
+    loaded = None if suite is None else load_suite(suite)
     if reported:
         runs = (
             Archive(folders, may_be_empty=True).runs if folders or DEFAULT_FOLDER.exists() else []
@@ -73,6 +81,12 @@ def report(
         click.echo(render_reported(selection.reported_for(runs, filters), style), nl=False)
         return
     runs, metrics = Archive(folders).runs, tuple(dict.fromkeys(metrics))
+    if loaded and loaded.table and not (versus or each_run or metrics):
+        layouts = selection.layouts_for(runs, filters, loaded.table)
+        click.echo(render_suite(layouts, style), nl=False)
+        return
+    if loaded and not (runs := [run for run in runs if loaded.may_hold(run, filters)]):
+        raise UserError(f"None of the runs of {suite} is here yet. `ocl-bench sweep` makes them.")
     wanted = filters if versus is None else selection.with_versus(runs, filters, versus)
     boards = boards_of(selection.select(runs, wanted), *metrics[:1])
     if each_run:

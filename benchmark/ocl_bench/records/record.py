@@ -122,7 +122,7 @@ class Cost(Settings):
     stored_bytes: _Size
 
 
-class ZeroShot(Settings):
+class ZeroShotCounts(Settings):
     """The final model and the frozen one on another dataset, for each of its classes."""
 
     dataset: DatasetInfo
@@ -145,7 +145,7 @@ class Outcome(Settings):
     domains: tuple[str, ...]
     by_domain: Counts
     cost: Cost
-    zero_shot: tuple[ZeroShot, ...] = ()
+    zero_shot: tuple[ZeroShotCounts, ...] = ()
 
     @model_validator(mode="after")
     def _finished(self) -> Self:

@@ -1,6 +1,7 @@
 """The records of some folders, and what the site asks about single runs."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -34,14 +35,20 @@ class Archive:
 
     def __init__(self, folders: Sequence[Path], *, may_be_empty: bool = False) -> None:
         folders = folders or [DEFAULT_FOLDER]
-        self.runs: list[Run] = []
+        runs: dict[str, Run] = {}
         self._places: dict[str, _Place] = {}
         for file, record in each_record(folders, confusions=False):
-            self.runs.append(run_of(record))
-            outcome = record.outcome
+            run, outcome = run_of(record), record.outcome
+            if first := runs.get(run.id):  # it was made again, for more zero-shot tests
+                tests = {test.fingerprint: test for test in first.zero_shot}
+                more = (test for test in run.zero_shot if test.fingerprint not in tests)
+                runs[run.id] = replace(first, zero_shot=(*first.zero_shot, *more))
+                continue
+            runs[run.id] = run
             self._places[record.id] = _Place(
                 file, record.run, outcome.classes, outcome.evaluations[-1]
             )
+        self.runs = list(runs.values())
         if not (self.runs or may_be_empty):
             raise UserError(
                 f"There are no records in {', '.join(map(str, folders))}. Make one with "
@@ -49,7 +56,8 @@ class Archive:
             )
 
     def command(self, runs: Sequence[Run]) -> Command:
-        return repeat_command(self._places[runs[0].id].info, [run.seed for run in runs])
+        targets = dict.fromkeys(test.dataset for run in runs for test in run.zero_shot)
+        return repeat_command(self._places[runs[0].id].info, [r.seed for r in runs], [*targets])
 
     def confusions(self, run: Run) -> Confusions | None:
         file, _, classes, last = self._places[run.id]

@@ -15,7 +15,7 @@ from ocl_bench.tracks import Track, load_track, track_files
 from ocl_leaderboard.sources import Command
 
 
-def repeat_command(run: RunInfo, seeds: Sequence[int]) -> Command:
+def repeat_command(run: RunInfo, seeds: Sequence[int], targets: Sequence[str] = ()) -> Command:
     """A record holds no path, so the notes say what the reader must supply."""
     notes = []
     flags: list[tuple[str, object]] = [
@@ -43,6 +43,7 @@ def repeat_command(run: RunInfo, seeds: Sequence[int]) -> Command:
     settings = run.changes | _drift(run) | {"protocol.precision": run.protocol.precision}
     flags += [("seed", seed) for seed in dict.fromkeys(seeds)]
     flags += [("set", assignment) for assignment in as_assignments(settings)]
+    flags += [("zero-shot", target) for target in targets]
     words = [word for flag, value in flags for word in (f"--{flag}", str(value))]
     return Command(f"ocl-bench run {shlex.join(words)}", notes)
 

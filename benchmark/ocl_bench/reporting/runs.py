@@ -3,10 +3,10 @@
 import json
 
 from ocl_bench.datasets.spec import is_departure
-from ocl_bench.records.metrics import metrics_of
-from ocl_bench.records.record import Record, RunInfo
+from ocl_bench.records.metrics import accuracy, metrics_of
+from ocl_bench.records.record import Record, RunInfo, ZeroShotCounts
 from ocl_bench.settings import flatten
-from ocl_leaderboard.runs import Details, Run
+from ocl_leaderboard.runs import Details, Run, ZeroShot
 from ocl_leaderboard.text import assignments
 
 
@@ -41,6 +41,7 @@ def run_of(record: Record) -> Run:
         family=run.method.family,
         uses_boundaries=run.method.uses_boundaries,
         is_reference=bool(run.method.shuffled_epochs),
+        zero_shot=tuple(map(_zero_shot, outcome.zero_shot)),
         details=_details(record),
     )
 
@@ -62,6 +63,12 @@ def _details(record: Record) -> Details:
         by_domain={name: 100 * correct / total for name, correct, total in domains if total},
         device=record.device,
     )
+
+
+def _zero_shot(test: ZeroShotCounts) -> ZeroShot:
+    is_official = not any(map(is_departure, test.dataset.notes))
+    scores = accuracy(test.learned), accuracy(test.frozen)
+    return ZeroShot(test.dataset.name, test.fingerprint, is_official, *scores)
 
 
 def _rules(run: RunInfo) -> dict[str, object]:

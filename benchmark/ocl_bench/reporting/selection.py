@@ -6,6 +6,8 @@ from ocl_bench.errors import UserError, suggestion
 from ocl_bench.messages import say
 from ocl_leaderboard.boards import Board, Row, boards_of
 from ocl_leaderboard.reported.comparison import Comparison, comparisons, reported_alone
+from ocl_leaderboard.reported.layout import Layout, layouts_of
+from ocl_leaderboard.reported.papers import find_table
 from ocl_leaderboard.runs import Run
 
 Filters = Mapping[str, Sequence[str]]  # for some fields of a run, the values to keep
@@ -52,7 +54,8 @@ def bases_for(boards: Sequence[Board], versus: str) -> dict[Board, Row]:
 
 def reported_for(runs: Sequence[Run], filters: Filters) -> list[Comparison]:
     """The papers' figures beside ours. If no run has their setting, they stand alone."""
-    found = comparisons(boards_of(run for run in runs if _passes(run, filters)))
+    of_boards = {field: wanted for field, wanted in filters.items() if field != "method"}
+    found = comparisons(boards_of(run for run in runs if _passes(run, of_boards)))
     if not found:
         say(
             "No run here has the setting of a paper's table (the paper track, on the official "
@@ -70,6 +73,20 @@ def reported_for(runs: Sequence[Run], filters: Filters) -> list[Comparison]:
     if not any(each.lines for each in narrowed):
         raise UserError("No paper's table has all that the filters ask for.")
     return [each for each in narrowed if each.lines]
+
+
+def layouts_for(runs: Sequence[Run], filters: Filters, table: str) -> list[Layout]:
+    """A chosen method that is not in the paper's table gains a row, and hides no other."""
+    if (found := find_table(table)) is None:
+        raise UserError(
+            f"The suite's table, '{table}', is not one of the papers', such as 'SIT 1'."
+        )
+    select(runs, filters)
+    boards = boards_of(select(runs, {**filters, "method": ()}))
+    layouts = layouts_of(*found, boards, also=filters["method"])
+    if not any(each.is_measured for layout in layouts for each in layout.comparisons):
+        say("None of the suite's runs is here yet. `ocl-bench sweep` makes them.")
+    return layouts
 
 
 def _passes(subject: object, filters: Filters) -> bool:

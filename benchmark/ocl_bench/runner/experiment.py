@@ -202,7 +202,7 @@ class Experiment:
             versions={"python": platform.python_version()} | {n: version(n) for n in _LIBRARIES},
         )
 
-    def _retention(self, method: Method, target: Target) -> record.ZeroShot:
+    def _retention(self, method: Method, target: Target) -> record.ZeroShotCounts:
         say(f"Zero-shot on {len(target.labels):,} images of {target.dataset.name}.")
         return retention(method, self.backbone, target, self.pool_of(target))
 

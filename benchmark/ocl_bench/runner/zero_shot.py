@@ -50,7 +50,7 @@ def frozen_texts(method: Method, pretrained: Backbone, names: Sequence[str]) -> 
 
 def retention(
     method: Method, pretrained: Backbone, target: Target, pool: ImagePool
-) -> record.ZeroShot:
+) -> record.ZeroShotCounts:
     names = target.labels.class_names
     evaluator = Evaluator(pool, target.labels, names)
     learned = evaluator(method, len(names))
@@ -61,7 +61,7 @@ def retention(
         return pretrained.logit_scale * cosines(images.frozen(), texts)
 
     frozen = evaluator.score(frozen_scores, len(names))
-    return record.ZeroShot(
+    return record.ZeroShotCounts(
         dataset=record.DatasetInfo(name=target.dataset.name, notes=notes_on(target.dataset)),
         fingerprint=target.fingerprint,
         learned=record.Counts(**learned.counts(learned.truth, len(names))),

@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,6 +11,7 @@ from pydantic import BeforeValidator, Field, StrictInt, ValidationError, field_v
 
 from ocl_bench.errors import UserError, suggestion
 from ocl_bench.settings import MAX_SEED, Settings, flatten
+from ocl_leaderboard.runs import Run
 
 _BUILT_IN = Path(__file__).with_name("suites")
 _ONE_OR_MORE = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
@@ -59,6 +61,28 @@ class Suite:
     blocks: list[Block]  # each with only what it changes
     folder: Path  # where its relative paths start
     table: str = ""  # the paper's table that it repeats, such as "SIT 1"
+
+    def may_hold(self, run: Run, instead: Mapping[str, Sequence[str]]) -> bool:
+        """By names alone, which needs no torch. A field of `instead` overrides the suite's."""
+        for block in map(self.common.overridden_by, self.blocks):
+            named: dict[str, Sequence[str | None] | None] = {
+                "track": [block.track],
+                "scenario": block.scenarios,
+                "method": None if "all" in (block.methods or ()) else block.methods,
+                "dataset": block.datasets,
+            }
+            if all(
+                instead[field] or not names or getattr(run, field) in _as_recorded(names)
+                for field, names in named.items()
+            ):
+                return True
+        return False
+
+
+def _as_recorded(names: Sequence[str | None]) -> set[str]:
+    """A record has no path, but the last part of one."""
+    paths = [Path(name) for name in names if name]
+    return {part for path in paths for part in (path.name, path.name.partition(".")[0])}
 
 
 def suite_files() -> dict[str, Path]:

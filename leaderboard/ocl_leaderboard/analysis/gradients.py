@@ -18,7 +18,7 @@ _CLASS_AXIS = "Class, in order of arrival"
 def shares(norms: pd.DataFrame) -> pd.DataFrame:
     """Each kind's percentage of a method's norms, summed over all classes and updates."""
     totals = norms.groupby("method", sort=False)[GRADIENT_KINDS].sum()
-    return (100 * totals.div(totals.sum(axis=1), axis=0)).reset_index()
+    return (100 * totals.div(totals.sum(axis=1), axis=0)).fillna(0).reset_index()
 
 
 def gradients_chart(norms: pd.DataFrame, confusions: pd.DataFrame, settings: Sequence[str]) -> Spec:

@@ -1,4 +1,4 @@
-"""Tables for a terminal."""
+"""Tables for a terminal. Where no width is known, as in a pipe, nothing is folded or left out."""
 
 import io
 import shutil
@@ -12,40 +12,48 @@ from rich.table import Table as RichTable
 from ocl_leaderboard.tables import Table
 from ocl_leaderboard.text import printable
 
-_NAME_WIDTH = 16  # longer names fold if they must
+_NAME_WIDTH = 16  # longer names fold if they must; numbers never do
 
 
 def write(table: Table) -> str:
-    """In a pipe, nothing is folded or left out. In a terminal, no number is ever cut."""
     room = shutil.get_terminal_size((0, 0)).columns or 10**6
-    lines = [[printable(cell.text) for cell in line] for line in table.lines]
-    widths = [max(map(cell_len, column)) for column in zip(table.header, *lines, strict=True)]
-    least = {
-        column: 1 + (min(width, _NAME_WIDTH) if column < table.name_columns else width)
-        for column, width in enumerate(widths)
-    }
-    dropped = []
+    cells = [table.header, *([cell.text for cell in line] for line in table.lines)]
+    columns = [list(map(printable, column)) for column in zip(*cells, strict=True)]
+    names, numbers = columns[: table.name_columns], columns[table.name_columns :]
+
+    notes, dropped = list(table.notes), []
     for title in table.spare:
-        if sum(least.values()) + len(least) - 2 > room:
-            del least[table.header.index(title)]
+        if _least_width(names, numbers) > room:
+            names, numbers = ([c for c in part if c[0] != title] for part in (names, numbers))
             dropped.append(title)
-
-    grid = RichTable(box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 0, 0, 1), pad_edge=False)
-    for column in least:
-        is_name = column < table.name_columns
-        grid.add_column(
-            table.header[column],
-            justify="left" if is_name else "right",
-            no_wrap=not is_name,
-            overflow="fold",
-        )
-    for line in lines:
-        grid.add_row(*(line[column] for column in least))
-    text, width = io.StringIO(), max(room, sum(least.values()) + len(least) - 2)
-    Console(file=text, width=width, markup=False, emoji=False, color_system=None).print(grid)
-
-    notes = list(table.notes)
     if dropped:
         notes.append(f"For {' and '.join(reversed(dropped))}, widen the terminal.")
+
+    # What is still too wide goes on below, with the names again.
+    parts, step = [numbers[:1]], table.columns_together
+    for start in range(1, len(numbers), step):
+        more = numbers[start : start + step]
+        if start > 1 and _least_width(names, parts[-1] + more) > room:
+            parts.append([])
+        parts[-1] += more
     title, *notes = (textwrap.fill(printable(each), room) for each in (table.title, *notes))
-    return "\n".join([title, "", text.getvalue(), *notes, ""])
+    return "\n".join([title, "", *(_grid(names, part, room) for part in parts), *notes, ""])
+
+
+def _least_width(names: list[list[str]], numbers: list[list[str]]) -> int:
+    widths = [min(max(map(cell_len, column)), _NAME_WIDTH) for column in names]
+    widths += [max(map(cell_len, column)) for column in numbers]
+    return sum(widths) + 2 * (len(widths) - 1)
+
+
+def _grid(names: list[list[str]], numbers: list[list[str]], room: int) -> str:
+    grid = RichTable(box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 0, 0, 1), pad_edge=False)
+    for title, *_ in names:
+        grid.add_column(title, overflow="fold")
+    for title, *_ in numbers:
+        grid.add_column(title, justify="right", no_wrap=True)
+    for line in list(zip(*names, *numbers, strict=True))[1:]:
+        grid.add_row(*line)
+    text, width = io.StringIO(), max(room, _least_width(names, numbers))
+    Console(file=text, width=width, markup=False, emoji=False, color_system=None).print(grid)
+    return text.getvalue()

@@ -7,14 +7,28 @@ from typing import Any, NamedTuple
 from ocl_leaderboard.boards import Board, Row
 from ocl_leaderboard.columns import Fields
 from ocl_leaderboard.reported.papers import Block, Entry, all_blocks, column_title, papers
-from ocl_leaderboard.runs import METRICS
-from ocl_leaderboard.tables import Cell, Table
+from ocl_leaderboard.retention import targets_of
+from ocl_leaderboard.runs import METRICS, Measure, Retention
+from ocl_leaderboard.statistics import spread_of
+from ocl_leaderboard.tables import Cell, Table, count_cell
 
 
 class Line(NamedTuple):
     entry: Entry
     board: Board | None = None
     row: Row | None = None
+
+    def measured(self, block: Block, column: str) -> list[float]:
+        """Our values for one of the paper's figures, one for each run."""
+        if self.row is None:
+            return []
+        measure: Measure = column
+        if column not in METRICS:
+            tests = targets_of([self.row])
+            official = {test.dataset: test.fingerprint for test in tests if test.is_official_data}
+            measure = Retention(tuple(official.get(name, "") for name in block.datasets_of(column)))
+        values = self.row.values(measure).items()
+        return [value for (seed, _), value in values if self.entry.row.seed in (None, seed)]
 
 
 class Comparison(NamedTuple):
@@ -23,7 +37,8 @@ class Comparison(NamedTuple):
 
     @property
     def is_measured(self) -> bool:
-        return any(line.row for line in self.lines)
+        columns = self.block.group.columns
+        return any(line.measured(self.block, c) for line in self.lines for c in columns)
 
 
 def comparisons(boards: Sequence[Board]) -> list[Comparison]:
@@ -31,9 +46,10 @@ def comparisons(boards: Sequence[Board]) -> list[Comparison]:
     eligible = [board for board in boards if _may_be_a_papers(board)]
     found = []
     for block in all_blocks() if eligible else []:
-        if set(block.group.columns) <= set(METRICS):
-            lines = [line for entry in block.entries for line in _lines(block, entry, eligible)]
-            found += [Comparison(block, lines)] if lines else []
+        lines = [line for entry in block.entries for line in _lines(block, entry, eligible)]
+        comparison = Comparison(block, lines)
+        if lines and (set(block.group.columns) <= set(METRICS) or comparison.is_measured):
+            found.append(comparison)
     return found
 
 
@@ -45,42 +61,43 @@ def comparison_table(comparison: Comparison) -> Table:
     block, columns = comparison.block, comparison.block.group.columns
     header = ["The paper's row", *(f"Reported {column_title(column)}" for column in columns)]
     lines = [
-        [Cell(_title(line.entry)), *(Cell(str(line.entry.figures[c] or "-")) for c in columns)]
+        [Cell(line.entry.title), *(Cell(str(line.entry.figures[c] or "-")) for c in columns)]
         for line in comparison.lines
     ]
     notes = [f"From “{block.paper.title}”.", *block.table.notes]
     if not comparison.is_measured:
         return Table(block.title, header, lines, notes, name_columns=1)
     header.insert(1, "Our row")
-    header += ["n", *(f"Measured {METRICS[column]}" for column in columns)]
-    for cells, (_, board, row) in zip(lines, comparison.lines, strict=True):
-        cells.insert(1, Cell(_our_name(board, row) if board and row else "-"))
-        cells.append(Cell(str(len(row.runs)) if row else "-"))
-        cells += [Cell(str(row.scores.get(column, "-")) if row else "-") for column in columns]
+    header += ["n", *(f"Measured {column_title(column)}" for column in columns)]
+    for cells, line in zip(lines, comparison.lines, strict=True):
+        values = [line.measured(block, column) for column in columns]
+        cells.insert(1, Cell(_our_name(line.board, line.row) if line.board and line.row else "-"))
+        cells += [count_cell(map(len, values)), *(Cell(str(spread_of(v) or "-")) for v in values)]
     return Table(block.title, header, lines, notes)
 
 
 def each_figure(comparison: Comparison) -> Iterator[Fields]:
     block = comparison.block
-    for entry, board, row in comparison.lines:
+    for line in comparison.lines:
+        entry, board, row = line
         for column, reported in entry.figures.items():
-            if reported is None:
+            measured = spread_of(values := line.measured(block, column))
+            if not (reported or measured):
                 continue
-            measured = row.scores.get(column) if row else None
             yield {
                 "paper": block.paper.title,
                 "table": block.table.number,
                 "group": block.group.title,
-                "row": _title(entry),
+                "row": entry.title,
                 "metric": column,
                 "dataset": entry.setting.dataset,
                 "scenario": entry.setting.scenario,
                 "method": entry.setting.method,
-                "reported_mean": reported.mean,
-                "reported_std": reported.std,
+                "reported_mean": reported.mean if reported else None,
+                "reported_std": reported.std if reported else None,
                 "board": board.id if board and row else None,
                 "label": str(row.label) if row else None,
-                "n": len(row.runs) if row else 0,
+                "n": len(values),
                 "measured_mean": measured.mean if measured else None,
                 "measured_std": measured.std if measured else None,
             }
@@ -120,6 +137,7 @@ def _is_its_row(block: Block, entry: Entry, row: Row) -> bool:
     run, wanted = row.first, entry.setting
     return (
         entry.row.compared
+        and entry.row.seed is None  # the paper's seeds give other streams
         and (run.method, run.backbone, run.method_source) == (wanted.method, wanted.backbone, "")
         and _agrees(block, entry, run.details.config, run.details.changes)
     )
@@ -130,14 +148,9 @@ def _agrees(block: Block, entry: Entry, values: dict[str, Any], changes: dict[st
     sections = tuple({key.partition(".")[0] + "." for key in values})
     stated = {key: value for key, value in entry.setting.set.items() if key.startswith(sections)}
     changed = {key for key in changes if key.startswith(sections)}
-    return all(values.get(key) == value for key, value in stated.items()) and changed <= {
-        *stated,
-        *block.paper.open_settings,
-    }
-
-
-def _title(entry: Entry) -> str:
-    return entry.row.title + (f" ({entry.row.remark})" if entry.row.remark else "")
+    still_open = set(block.paper.open_settings) - block.table.varied_keys
+    holds = all(values.get(key) == value for key, value in stated.items())
+    return holds and changed <= {*stated, *still_open}
 
 
 def _our_name(board: Board, row: Row) -> str:

@@ -2,12 +2,12 @@
 
 A table has groups of columns, and rows. The setting of a row's figures in a group is merged from
 the paper's, the table's, the group's and the row's, and the later one wins. Figures whose setting
-lacks a method have no measured counterpart, and nor has a column that is not one of our metrics.
+lacks a method have no measured counterpart.
 """
 
 import tomllib
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -32,13 +32,15 @@ class Setting(BaseModel):
 
 class Group(Setting):
     title: str = ""
-    columns: list[str]
+    columns: list[str]  # our metrics, the paper's `targets`, or others
+    averages_all_targets: bool = False  # its column Average does
 
 
 class PaperRow(Setting):
     title: str
     remark: str = ""
     compared: bool = True
+    seed: int | None = None  # for a row of one run
     figures: str  # one for each column of each group: 12.34, 12.34±0.56 or -
 
 
@@ -49,12 +51,20 @@ class PaperTable(Setting):
     groups: list[Group]
     rows: list[PaperRow]
 
+    @cached_property
+    def varied_keys(self) -> frozenset[str]:
+        """The settings that it states anywhere."""
+        layers = [self, *self.groups, *self.rows]
+        tables = [values for layer in layers for values in (layer.set, *layer.set_on.values())]
+        return frozenset(key for values in tables for key in values)
+
 
 class Paper(Setting):
     name: str
     title: str
     edition: str
     open_settings: list[str]  # that the paper leaves open, so that any value matches
+    targets: dict[str, str] = Field(default_factory=dict)
     tables: list[PaperTable]
 
 
@@ -64,6 +74,10 @@ class Entry(NamedTuple):
     row: PaperRow
     setting: Setting
     figures: dict[str, Spread | None]  # by column
+
+    @property
+    def title(self) -> str:
+        return self.row.title + (f" ({self.row.remark})" if self.row.remark else "")
 
 
 class Block(NamedTuple):
@@ -82,6 +96,13 @@ class Block(NamedTuple):
     def title(self) -> str:
         title = f"{self.source}: {self.table.title}"
         return title if self.group.title in title else f"{title} ({self.group.title})"
+
+    def datasets_of(self, column: str) -> list[str]:
+        """Those that a zero-shot column is the mean over. Empty if we cannot measure it."""
+        targets = self.paper.targets
+        if column == "Average" and self.group.averages_all_targets:
+            return list(targets.values())
+        return [targets[column]] if column in targets else []
 
 
 @cache
@@ -104,6 +125,14 @@ def blocks_of(paper: Paper, table: PaperTable) -> Iterator[Block]:
 @cache
 def all_blocks() -> list[Block]:
     return [block for p in papers() for table in p.tables for block in blocks_of(p, table)]
+
+
+def find_table(name: str) -> tuple[Paper, PaperTable] | None:
+    """By a name such as "SIT 1"."""
+    found = (
+        (p, table) for p in papers() for table in p.tables if name == f"{p.name} {table.number}"
+    )
+    return next(found, None)
 
 
 def column_title(column: str) -> str:

@@ -15,6 +15,7 @@ from ocl_leaderboard.labels import Label
 from ocl_leaderboard.report import render_rows, render_runs
 from ocl_leaderboard.reported import papers
 from ocl_leaderboard.reported.comparison import comparison_table, comparisons
+from ocl_leaderboard.retention import retention_table
 from ocl_leaderboard.runs import METRICS, Run
 from ocl_leaderboard.site import addresses, chart_data, verdict
 from ocl_leaderboard.site.addresses import board_address, methods_address, page_address, row_address
@@ -183,6 +184,7 @@ def _environment() -> jinja2.Environment:
         *(text.percent, text.seed_list, text.signed, text.spelled),
         *(verdict.caution_of, verdict.quantity, verdict.relative_cost, verdict.verdict_of),
         *(tables.board_notes, tables.rank_notes, papers.blocks_of, papers.column_title),
+        retention_table,
     ]
     templates.globals |= {helper.__name__: helper for helper in helpers}
     templates.globals |= {"METRICS": METRICS, "TIED": tables.TIED}

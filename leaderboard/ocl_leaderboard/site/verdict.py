@@ -46,10 +46,12 @@ def verdict_of(board: Board) -> Verdict:
             f"{leader.name} is first, but one seed cannot tell a lead from chance.",
         )
     low, high = map(percent, lead.interval)
-    gap = f"{percent(abs(lead.mean))} points {'behind' if lead.mean < 0 else 'ahead of'}"
+    size = percent(abs(lead.mean)) if abs(lead.mean) >= 0.005 else "under 0.01"
+    gap = f"{size} points {'behind' if lead.mean < 0 else 'ahead of'}"
     if lead.mean < 0:  # on the seeds that they share, which may be fewer than either has
         low, high = (percent(-end) for end in reversed(lead.interval))
-    evidence = (
+    evidence = "" if rival is others[0] else f"The second, {others[0].name}, is behind. But "
+    evidence += (
         f"{leader.name} is {gap} {rival.name} "
         f"(95% interval {low} to {high}, {lead.pairs} paired seeds)."
     )
@@ -57,7 +59,7 @@ def verdict_of(board: Board) -> Verdict:
         return Verdict("A clear lead", evidence)
     if len(board.tied) > 1:
         evidence += f" {len(board.tied)} rows cannot be separated from it."
-    return Verdict("Too close to call", evidence)
+    return Verdict("The lead is not established", evidence)
 
 
 def relative_cost(board: Board, leader: Row) -> str:

@@ -96,6 +96,7 @@
 
   form.addEventListener("input", update);
   form.addEventListener("submit", (event) => event.preventDefault());
+  addEventListener("popstate", showPicks); // a step back from a heading keeps the view
   addEventListener("themechange", showLegend);
   document.getElementById("clear").addEventListener("click", () => {
     for (const name of ["name", ...FILTERS]) form.elements[name].value = "";

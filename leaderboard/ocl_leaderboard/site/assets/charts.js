@@ -40,7 +40,7 @@ function curvesChart(view, series, { hasLegend = view.isExport } = {}) {
 
   const strokes = series.map(({ slot }) => strokeOf(slot, view.theme));
   const legend = hasLegend && {
-    title: null, labelLimit: 300, symbolLimit: 0, symbolSize: 400, labelColor: view.theme.text,
+    title: null, labelLimit: 0, symbolLimit: 0, symbolSize: 400, labelColor: view.theme.text,
     ...(view.isExport ? {} : { orient: "top", columns: isNarrow(view) ? 3 : 0 }),
   };
   const byName = (range, legend) => ({
@@ -67,7 +67,7 @@ function curvesChart(view, series, { hasLegend = view.isExport } = {}) {
       },
     },
   ];
-  if (times.length <= 25) {
+  if (times.length && times.length <= 25) {
     layer.push({
       transform: [{ filter: "!datum.level" }],
       mark: { type: "circle", size: 26, opacity: 1 },
@@ -98,14 +98,15 @@ function curvesChart(view, series, { hasLegend = view.isExport } = {}) {
 }
 
 // Points that overlap share a label and a tip, since their own could be taken for each other's.
-function labelPiles(points, pixelsBetween) {
+function labelPiles(points, longest, pixelsBetween) {
   const piles = [];
   for (const point of points) {
     const pile = piles.find(([top]) => pixelsBetween(top, point) < 13);
     if (pile) pile.push(point);
     else piles.push([point]);
   }
-  const short = ({ name }) => (name.length > 22 ? `${name.slice(0, 21)}…` : name);
+  // The end of a name is what tells the rows of a sweep apart.
+  const short = ({ name }) => (name.length > longest ? `${name.slice(0, 9)}…${name.slice(10 - longest)}` : name);
   for (const [top, ...others] of piles) {
     const rest = others.length > 1 ? ` +${others.length}` : others.map((p) => `, ${short(p)}`).join("");
     top.label = short(top) + rest;
@@ -116,7 +117,7 @@ function labelPiles(points, pixelsBetween) {
 
 // `rows` are { name, slot, competes, cost, costText, score, text }. A row with no curve has the slot -1.
 function costChart(view, rows, { costTitle, unit, scoreTitle }) {
-  if (!rows.length) return nothingToDraw(view, "No row to show.");
+  if (!rows.length) return nothingToDraw(view, `No row has ${scoreTitle}.`);
   // A logarithmic axis has no 0, so that stands a decade below the least cost.
   const decades = rows.filter((row) => row.cost > 0).map((row) => Math.log10(row.cost));
   const hasZero = decades.length < rows.length;
@@ -145,7 +146,7 @@ function costChart(view, rows, { costTitle, unit, scoreTitle }) {
   const domain = [least / margin, most * margin ** 2];
   const scores = points.map((point) => point.score);
   const range = Math.max(Math.max(...scores) - Math.min(...scores), 1);
-  labelPiles(points, (a, b) => {
+  labelPiles(points, view.isExport ? 40 : 24, (a, b) => {
     const across = (Math.log(a.x / b.x) / Math.log(domain[1] / domain[0])) * width;
     return Math.hypot(across, ((a.score - b.score) / range) * height);
   });
@@ -201,7 +202,6 @@ function costChart(view, rows, { costTitle, unit, scoreTitle }) {
             text: { field: "datum.label" },
             fill: { value: view.theme.text },
             fontSize: { value: 11 },
-            limit: { value: 190 },
           },
         },
         transform: [

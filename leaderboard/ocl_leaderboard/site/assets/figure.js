@@ -110,7 +110,8 @@ class Figure {
 
   // Always dark on white, at a column's width, and saying what it shows.
   async save() {
-    const { title, subtitle } = DATA_ELEMENT.dataset;
+    const { title, subtitle: caution } = DATA_ELEMENT.dataset;
+    const subtitle = `${caution} ${this.element.parentElement.dataset.note}`.trim();
     const embedded = await this.embed(
       document.createElement("div"),
       { width: 560, theme: THEMES.light, isExport: true },
@@ -120,7 +121,7 @@ class Figure {
     embedded.finalize();
     const link = document.createElement("a");
     link.href = URL.createObjectURL(new Blob([svg], { type: "image/svg+xml" }));
-    link.download = `${title}-${this.id}`.replace(/\W+/g, "-").slice(-120) + ".svg";
+    link.download = `${title}-${this.id}`.replace(/\W+/g, "-").slice(-120).replace(/^-/, "") + ".svg";
     link.click();
   }
 }

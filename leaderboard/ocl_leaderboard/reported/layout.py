@@ -1,0 +1,257 @@
+"""Our results laid out as one of the papers' tables, for `report --suite`.
+
+A suite may have been run smaller, on another track or dataset or with other settings. Each such
+variant gets a table of its own, which says that it is not the paper's setting.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
+
+from ocl_leaderboard.boards import Board, Row
+from ocl_leaderboard.reported.comparison import Comparison, Line
+from ocl_leaderboard.reported.papers import (
+    Block,
+    Entry,
+    Paper,
+    PaperRow,
+    PaperTable,
+    blocks_of,
+    column_title,
+)
+from ocl_leaderboard.retention import retention_table, targets_of
+from ocl_leaderboard.runs import METRICS
+from ocl_leaderboard.statistics import spread_of
+from ocl_leaderboard.tables import Cell, Span, Table, count_cell
+from ocl_leaderboard.text import assignments, percent
+
+_RANDOM = " (random weights)"
+
+
+class Variant(NamedTuple):
+    """How some runs depart from the table. The default is the table's own setting."""
+
+    track: str = "paper"
+    dataset: str = ""  # in place of the table's
+    changes: tuple[str, ...] = ()
+    is_comparable: bool = True  # the changes are all of settings that the paper leaves open
+
+    def __str__(self) -> str:
+        return ", ".join(filter(None, [f"{self.track} track", self.dataset, *self.changes]))
+
+
+class Layout(NamedTuple):
+    variant: Variant
+    comparisons: list[Comparison]  # one for each group of columns, with the same lines in each
+
+
+_Matches = dict[tuple[int, int], list[tuple[Board, Row]]]  # by the places of group and row
+
+
+def layouts_of(
+    paper: Paper, table: PaperTable, boards: Sequence[Board], also: Collection[str] = ()
+) -> list[Layout]:
+    """Those in the paper's setting or, failing that, the others. Plugins and `also` gain rows."""
+    blocks = list(blocks_of(paper, _with_newcomers(table, boards, also)))
+    found: dict[Variant, _Matches] = defaultdict(lambda: defaultdict(list))
+    for group, block in enumerate(blocks):
+        for place, entry in enumerate(block.entries):
+            for board in boards:
+                for row in board.rows:
+                    if variant := _variant(block, entry, board, row):
+                        found[variant][group, place].append((board, row))
+    variants = [variant for variant in found if variant.is_comparable] or list(found)
+    return [
+        Layout(variant, _comparisons(blocks, found[variant], len(table.rows)))
+        for variant in sorted(variants) or [Variant()]
+    ]
+
+
+def together(layout: Layout) -> Iterator[Table]:
+    """Each measured column has the reported one beside it."""
+    header, lines = [""], [[Cell(title)] for title in _titles(layout)]
+    measured, reported = (_columns(layout, is_measured) for is_measured in (True, False))
+    several = len(layout.comparisons) > 1
+    for comparison, (_, *ours), theirs in zip(layout.comparisons, measured, reported, strict=True):
+        group = comparison.block.group
+        for column, *pair in zip(group.columns, ours, theirs, strict=True):
+            is_metric = column in METRICS
+            title = f"{group.title} " * (several and is_metric) + column_title(column)
+            header += [title, "reported"]
+            for line, *cells in zip(lines, *pair, strict=True):
+                line += cells
+    header[0:1] = ["Row", "n"]
+    for place, line in enumerate(lines):
+        line.insert(1, count_cell(_counts(layout, place)))
+    legend = "Each of our columns has the paper's beside it."
+    yield Table(_title(layout), header, lines, [legend, *_notes(layout)], 1, columns_together=2)
+
+
+def apart(layout: Layout) -> Iterator[Table]:
+    """Ours, and then the paper's, each in the paper's own shape."""
+    blocks = [comparison.block for comparison in layout.comparisons]
+    for is_measured in (True, False):
+        groups = _columns(layout, is_measured)
+        columns = [column for group in groups for column in group]
+        lines = [
+            [Cell(title), *cells] for title, *cells in zip(_titles(layout), *columns, strict=True)
+        ]
+        header = ["Row"]
+        for block in blocks:
+            header += ["n"] * is_measured + list(map(column_title, block.group.columns))
+        spans = [Span(b.group.title, len(group)) for b, group in zip(blocks, groups, strict=True)]
+        if is_measured:
+            yield Table(f"{_title(layout)}. Measured", header, lines, _notes(layout), 1, spans)
+        else:
+            title = f"{blocks[0].source}: {blocks[0].table.title}. As reported"
+            notes = [f"From “{blocks[0].paper.title}”."]
+            yield Table(title, header, lines, notes, 1, spans)
+
+
+def other_targets(layout: Layout) -> Iterator[Table]:
+    """Zero-shot tests on datasets for which the paper's table has no column."""
+    block = layout.comparisons[0].block
+    if all(column in METRICS for group in block.table.groups for column in group.columns):
+        return
+    rows: dict[Board, dict[Row, None]] = defaultdict(dict)
+    for _, board, row in (line for comparison in layout.comparisons for line in comparison.lines):
+        if board and row:
+            rows[board][row] = None
+    for board, its_rows in rows.items():
+        tests = targets_of(its_rows)
+        if not all(t.is_official_data and t.dataset in block.paper.targets.values() for t in tests):
+            yield from filter(None, [retention_table(board, its_rows)])
+
+
+def _with_newcomers(
+    table: PaperTable, boards: Sequence[Board], also: Collection[str]
+) -> PaperTable:
+    if any(group.method for group in table.groups):  # its methods are its columns
+        return table
+    runs = [row.first for board in boards for row in board.rows]
+    names = {run.method for run in runs if run.method_source or run.method in also}
+    blank = " ".join("-" for group in table.groups for _ in group.columns)
+    rows = [
+        PaperRow(title=name, method=name, remark="not in the paper", figures=blank)
+        for name in sorted(names - {row.method for row in table.rows})
+    ]
+    return table.model_copy(update={"rows": [*table.rows, *rows]})
+
+
+def _variant(block: Block, entry: Entry, board: Board, row: Row) -> Variant | None:
+    """None unless the row has all that the entry states, and nothing that another entry does."""
+    run, named, wanted = row.first, board.named_by, entry.setting
+    if not (
+        entry.row.compared and (run.method, named.scenario) == (wanted.method, wanted.scenario)
+    ):
+        return None
+    values = named.details.rules | run.details.config
+    changes = {k: v for k, v in named.details.changes.items() if not k.startswith("method.")}
+    changes |= {k: v for k, v in run.details.changes.items() if k.startswith("method.")}
+    others = {key: value for key, value in changes.items() if key not in wanted.set}
+    datasets = {layer.dataset for layer in (block.table, *block.table.groups)}
+    if (
+        any(values.get(key) != value for key, value in wanted.set.items())
+        or others.keys() & block.table.varied_keys
+        or named.dataset in datasets - {wanted.dataset}
+        or run.backbone.endswith(_RANDOM) < wanted.backbone.endswith(_RANDOM)
+    ):
+        return None
+    is_its_data = named.dataset == wanted.dataset and named.details.is_official_data
+    is_its_backbone = run.backbone == wanted.backbone or not any(entry.figures.values())
+    departures = assignments(others)
+    if named.track == "paper" and not is_its_backbone:  # other tracks have their own
+        departures.append(run.backbone)
+    return Variant(
+        named.track,
+        "" if is_its_data else named.dataset + " (unofficial)" * (named.dataset == wanted.dataset),
+        tuple(departures),
+        named.track == "paper"
+        and is_its_data
+        and is_its_backbone
+        and others.keys() <= set(block.paper.open_settings),
+    )
+
+
+def _comparisons(blocks: list[Block], matches: _Matches, own_rows: int) -> list[Comparison]:
+    """A row of the paper gets a line for each of our learners that fits, such as two versions."""
+    lines: list[list[Line]] = [[] for _ in blocks]
+    for place in range(len(blocks[0].entries)):
+        by_group = [matches.get((group, place), []) for group in range(len(blocks))]
+        kinds = dict.fromkeys(_kind(*match) for found in by_group for match in found)
+        for kind in kinds or [""] * (place < own_rows):
+            for block, found, its_lines in zip(blocks, by_group, lines, strict=True):
+                fitting = [match for match in found if _kind(*match) == kind]
+                its_lines.append(Line(block.entries[place], *(fitting[0] if fitting else ())))
+    return list(map(Comparison, blocks, lines))
+
+
+def _kind(board: Board, row: Row) -> str:
+    """All that tells two rows apart, but the settings that a table varies between its groups."""
+    run = row.first
+    code = (
+        f"source {run.method_source[:8]}" if run.method_source else f"version {run.method_version}"
+    )
+    unlisted = [each for each in row.label.details if each != run.settings and "=" in each]
+    namesake = board.qualifier.removeprefix(board.named_by.board_settings).removeprefix(", ")
+    weights = f"{run.backbone} {run.weights[:8]}"
+    return ", ".join(filter(None, [code, weights, run.precision, *unlisted, namesake]))
+
+
+def _titles(layout: Layout) -> list[str]:
+    titles = []
+    across = list(zip(*(comparison.lines for comparison in layout.comparisons), strict=True))
+    for lines in across:
+        entry = lines[0].entry
+        is_repeated = sum(others[0].entry is entry for others in across) > 1
+        kinds = (_kind(line.board, line.row) for line in lines if line.board and line.row)
+        titles.append(f"{entry.title} ({next(kinds)})" if is_repeated else entry.title)
+    return titles
+
+
+def _columns(layout: Layout, is_measured: bool) -> list[list[list[Cell]]]:
+    """By group, column and line. A measured group starts with its numbers of runs."""
+    groups = []
+    for block, lines in layout.comparisons:
+        names = block.group.columns
+        if not is_measured:
+            groups.append(
+                [[Cell(str(line.entry.figures[n] or "-")) for line in lines] for n in names]
+            )
+            continue
+        values = [[line.measured(block, name) for line in lines] for name in names]
+        counts = [count_cell(map(len, across)) for across in zip(*values, strict=True)]
+        groups.append([counts, *map(_placed, values)])
+    return groups
+
+
+def _placed(column: list[list[float]]) -> list[Cell]:
+    """Places are given only where every measured line has as many runs."""
+    spreads = list(map(spread_of, column))
+    shown = [float(percent(spread.mean)) if spread else None for spread in spreads]
+    means = [mean for mean in shown if mean is not None]
+    is_fair = len(means) > 1 and len(set(map(len, column)) - {0}) == 1
+    best = sorted(set(means), reverse=True)[:2] if is_fair else []
+    return [
+        Cell(str(spread or "-"), best.index(mean) + 1 if mean in best else 0)
+        for spread, mean in zip(spreads, shown, strict=True)
+    ]
+
+
+def _counts(layout: Layout, place: int) -> Iterator[int]:
+    for block, lines in layout.comparisons:
+        yield from (len(lines[place].measured(block, column)) for column in block.group.columns)
+
+
+def _title(layout: Layout) -> str:
+    block = layout.comparisons[0].block
+    return f"{block.source}: {block.table.title} ({layout.variant})"
+
+
+def _notes(layout: Layout) -> list[str]:
+    notes = ["Mean ± standard deviation over n seeds, in percent."]
+    if not layout.variant.is_comparable:
+        notes.append("Not the paper's setting, so ours cannot be compared with its figures.")
+    if layout.variant.dataset:
+        notes.append(f"All of ours are measured on {layout.variant.dataset}, whatever the heading.")
+    return notes + layout.comparisons[0].block.table.notes
