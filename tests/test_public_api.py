@@ -47,7 +47,8 @@ FLAGS = {
     "list": "json",
     "new-method": "out",
     "report": "dataset format method metric reported runs scenario suite track versus",
-    "run": "backbone checkpoint-seconds dataset device method out scenario seed set track weights zero-shot",
+    "run": "backbone checkpoint-seconds dataset device method out scenario seed set track "
+    "weights zero-shot",
     "stream build": "dataset out scenario seed set track",
     "stream plot": "dataset out scenario seed set track",
     "stream verify": "dataset",

@@ -10,6 +10,7 @@ N(0, 0.02²); and only seen classes compete in testing, where that code scores a
 
 from collections.abc import Sequence
 
+import torch.nn.functional as F
 from pydantic import Field, PositiveFloat
 from torch import Tensor
 
@@ -55,3 +56,7 @@ class SinglePrompt(Classifier[Encoding]):
 
     def scores(self, encoding: Encoding, classes: Sequence[str]) -> Tensor:
         return cosines(encoding.features, self.head.weight) / self.config.temperature
+
+    def head_input(self, encoding: Encoding) -> Tensor:
+        """A class's vector is its normalised row."""
+        return F.normalize(encoding.features.detach()) / self.config.temperature

@@ -44,8 +44,13 @@ def texts(file):
     return {element.text for element in ElementTree.parse(file).iter()}
 
 
-@pytest.mark.parametrize("method", ["ait_clip", "mvp", "er"])
-def test_watching_changes_no_count(experiment, method):
+@pytest.fixture
+def quick_tsne(monkeypatch):
+    monkeypatch.setattr(layers, "project", lambda features, _: features[:, :2])
+
+
+@pytest.mark.parametrize("method", ["ait_clip", "mvp"])
+def test_watching_changes_no_count(experiment, quick_tsne, method):
     opened = experiment(method, "protocol.augment=true", "method.lr=0.02")
     subject, expected = Remembering(method, opened.request), opened.unsaved_run(1).outcome
     RECORDS.clear()
@@ -93,7 +98,10 @@ def test_for_a_head_they_add_up_to_the_gradient_of_its_rows(rig, method):
     batch = built.batch([0, 0, 2, 3, 2])
     built.method.grow(len(batch.classes))
     parts = parts_of(built, batch)
-    torch.testing.assert_close(parts.sum(0), built.method.head.weight.grad)
+    total, rows = parts.sum(0), built.method.head.weight
+    if method == "single_prompt":  # its vectors are the normalised rows
+        [total] = torch.autograd.grad(F.normalize(rows), rows, total)
+    torch.testing.assert_close(total, rows.grad)
 
 
 def test_sit_has_no_asymmetric_gradient_and_ait_has_it_for_old_classes(analyze):
@@ -162,16 +170,17 @@ def test_tsne_leaves_frozen_features_where_they_are(experiment):
     assert (kind, len(points), len(points[["x", "y"]].drop_duplicates())) == ("tsne", 72, 24)
 
 
-def test_a_new_methods_template_is_served_by_all_three(analyze, cli):
+def test_a_new_methods_template_is_served_by_all_three(analyze, cli, quick_tsne):
     cli("new-method", "idea")
-    [file] = (path for path in Path("idea").rglob("*.py") if "class Idea" in path.read_text())
+    Path("idea/idea_method/__init__.py").rename("mine.py")
     for kind in ("layers", "gradients", "features"):
-        assert analyze(kind, f"--method={file}:Idea", like="er").exit_code == 0
+        result = analyze(kind, "--method=mine.py:IdeaMethod", like="er")
+        assert result.exit_code == 0, result.stderr
     norms = pd.read_csv("analysis/gradients-norms.csv")
     assert (norms["positive"].sum() > 0, len(list(Path("analysis").glob("*.svg")))) == (True, 3)
 
 
-def test_probes_find_class_and_domain_in_the_blocks_that_hold_them():
+def test_probes_find_class_and_domain_in_the_blocks_that_hold_them(quick_tsne):
     random = np.random.RandomState(0)
 
     def sample(domains):

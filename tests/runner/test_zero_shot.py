@@ -100,7 +100,7 @@ def test_verify_repeats_the_tests(cli, colours, things):
 
 @pytest.mark.parametrize(
     ("method", "target", "message"),
-    [("er", "pacs", "er scores only the classes"), ("sit_clip", "pax", "Did you mean 'pacs'")],
+    [("er", "pacs", "er scores only the classes"), ("sit_clip", "pasc", "Did you mean 'pacs'")],
 )
 def test_a_mistake_is_refused_before_the_run(run, method, target, message):
     assert message in run(method, f"--zero-shot={target}").stderr

@@ -69,8 +69,12 @@ class Classifier(GradientMethod[E]):
 
     def loss(self, encoding: E, batch: Batch) -> Tensor:
         logits = self.scores(encoding, batch.classes)
-        self.context.watch_logits(logits, batch.labels, encoding.features)
+        self.context.watch_logits(logits, batch.labels, self.head_input(encoding))
         return F.cross_entropy(self.masked(logits, batch), batch.labels)
+
+    def head_input(self, encoding: E) -> Tensor:
+        """What `scores` multiplies each class's vector by."""
+        return encoding.features
 
     def masked(self, logits: Tensor, batch: Batch) -> Tensor:
         return logits if self.config.logit_mask == "seen" else masked_to(batch.host_labels, logits)
