@@ -36,7 +36,7 @@ def test_only_the_targets_names_compete_with_the_tuned_and_the_pretrained_towers
     opened, kept = experiment("sit_clip", *settings, zero_shot=[str(things)]), []
     record = opened.unsaved_run(1, lambda method, _: kept.append(method) or (lambda _: None))
     [test], [target], [method] = record.outcome.zero_shot, opened.targets, kept
-    inputs = opened.pool_of(target).inputs(torch.arange(36))
+    inputs = opened.pool_of(target.dataset, "test", target.labels.samples).inputs(torch.arange(36))
     prompts = [f"a drawing of {name.replace('_', ' ')}" for name in target.labels.class_names]
 
     @torch.no_grad()

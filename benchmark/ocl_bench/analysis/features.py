@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ocl_bench.analysis.projection import Projection, project
-from ocl_bench.analysis.subjects import Subject
+from ocl_bench.analysis.subjects import Subject, images_of, scored_split
 from ocl_bench.analysis.watching import sight_of
 from ocl_bench.contract import Images, Method
 from ocl_bench.errors import UserError
@@ -18,9 +18,7 @@ from ocl_bench.messages import say
 from ocl_bench.runner.evaluator import evaluating
 from ocl_bench.runner.experiment import Experiment
 from ocl_bench.runner.loop import Stream
-from ocl_bench.runner.pool import ImagePool
-from ocl_bench.runner.zero_shot import frozen_texts
-from ocl_scenarios.labels import LabelTable
+from ocl_bench.runner.zero_shot import Target, frozen_texts
 
 _IMAGES_PER_CLASS = 30
 
@@ -44,17 +42,16 @@ def snapshots_of(
 ) -> list[Snapshot]:
     """The frozen model, as sample 0, and the method at `times` even steps of the stream."""
     snapshots: list[Snapshot] = []
-    pretrained, plan = experiment.backbone, experiment.plan
+    pretrained = experiment.backbone
     targets, experiment.targets = experiment.targets, []  # to draw, and not to score
 
     def watcher(method: Method, stream: Stream) -> Callable[[int], None]:
         first = stream.classes[:class_count]
-        own = _followed(plan.dataset.name, first, plan.test, experiment.pool("test"), seed)
+        own = _followed(experiment, scored_split(experiment), "", first, seed)
         others = []
         for target in targets:
             names = np.random.RandomState(seed).permutation(target.labels.class_names).tolist()
-            name, pool = f"{target.dataset.name} (zero-shot)", experiment.pool_of(target)
-            others.append(_followed(name, names[:class_count], target.labels, pool, seed))
+            others.append(_followed(experiment, target, " (zero-shot)", names[:class_count], seed))
         with evaluating(method), pretrained.engine.uncounted():
             for each in (own, *others):
                 texts = (
@@ -106,15 +103,16 @@ def require_one_backbone(subjects: Sequence[Subject]) -> None:
 
 
 def _followed(
-    dataset: str, classes: Sequence[str], table: LabelTable, pool: ImagePool, seed: int
+    experiment: Experiment, source: Target, remark: str, classes: Sequence[str], seed: int
 ) -> _Followed:
+    dataset, table = source.dataset.name + remark, source.labels
     labels, order = table.classes_in(classes), np.random.RandomState(seed).permutation(len(table))
     chosen = (order[labels[order] == label][:_IMAGES_PER_CLASS] for label in range(len(classes)))
     rows = np.sort(np.concatenate(list(chosen)))
     if not len(rows):
         raise UserError(f"The chosen classes of {dataset} have no test images. Raise --classes.")
     names = [classes[label] for label in labels[rows]]
-    return _Followed(dataset, classes, pool.images(torch.from_numpy(rows)), names)
+    return _Followed(dataset, classes, images_of(experiment, source, rows), names)
 
 
 def _snapshot(

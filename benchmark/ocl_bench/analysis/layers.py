@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import torch
 from numpy.typing import NDArray
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
@@ -14,15 +13,15 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from ocl_bench.analysis.projection import project
-from ocl_bench.analysis.subjects import Subject
+from ocl_bench.analysis.subjects import Subject, images_of, scored_split
 from ocl_bench.analysis.watching import Sight, frozen_sight, sight_of
 from ocl_bench.contract import Images, Method
-from ocl_bench.datasets.source import Split
 from ocl_bench.errors import UserError
 from ocl_bench.messages import say
 from ocl_bench.runner.experiment import Experiment
 from ocl_bench.runner.loop import Stream
-from ocl_scenarios.labels import Ints, LabelTable
+from ocl_bench.runner.zero_shot import Target
+from ocl_scenarios.labels import Ints
 
 _PROBED_IMAGES = 5000  # of each split
 _DRAWN_IMAGES, _DRAWN_CLASSES, _DRAWN_BLOCKS = 1000, 10, 4
@@ -70,9 +69,10 @@ def learned_layers(subject: Subject, experiment: Experiment, seed: int) -> Layer
 def _samples(
     experiment: Experiment, seed: int, look: Callable[[Images], Sight]
 ) -> tuple[Sample, Sample]:
-    def sample(split: Split, table: LabelTable) -> Sample:
+    def sample(source: Target) -> Sample:
+        table = source.labels
         rows = np.sort(np.random.RandomState(seed).permutation(len(table))[:_PROBED_IMAGES])
-        tokens = look(experiment.pool(split).images(torch.from_numpy(rows))).by_block
+        tokens = look(images_of(experiment, source, rows)).by_block
         assert tokens is not None
         labels = {
             "class": np.array(table.class_names)[table.classes[rows]],
@@ -80,7 +80,8 @@ def _samples(
         }
         return Sample(tokens.numpy(), labels)
 
-    return sample("train", experiment.plan.train), sample("test", experiment.plan.test)
+    train = Target(experiment.plan.dataset, "train", experiment.plan.train)
+    return sample(train), sample(scored_split(experiment))
 
 
 def _layers(train: Sample, test: Sample, seed: int) -> Layers:

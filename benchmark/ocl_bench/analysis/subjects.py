@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from ocl_bench.contract import Batch, Images, Method
@@ -12,6 +13,8 @@ from ocl_bench.records.record import Record
 from ocl_bench.runner.experiment import Experiment, Watcher, announced
 from ocl_bench.runner.methods import RegisteredMethod
 from ocl_bench.runner.request import Request, resolve
+from ocl_bench.runner.zero_shot import Target
+from ocl_scenarios.labels import Ints
 
 
 class Subject(NamedTuple):
@@ -55,6 +58,16 @@ class _Untrained(Method):
 def without_a_method(assignments: Sequence[str], **flags: Any) -> Experiment:
     stand_in = RegisteredMethod("the frozen backbone", _Untrained, None)
     return announced(resolve(stand_in, assignments=assignments, **flags))
+
+
+def images_of(experiment: Experiment, source: Target, rows: Ints) -> Images:
+    """In a pool of their own, so that no other image's frozen features are computed."""
+    pool = experiment.pool_of(source.dataset, source.split, source.labels.samples[rows])
+    return pool.images(torch.arange(len(rows)))
+
+
+def scored_split(experiment: Experiment) -> Target:
+    return Target(experiment.plan.dataset, experiment.plan.scored_from, experiment.plan.test)
 
 
 def setting_of(experiment: Experiment, seed: int | None) -> str:

@@ -86,7 +86,10 @@ def report(
         click.echo(render_suite(layouts, style), nl=False)
         return
     if loaded and not (runs := [run for run in runs if loaded.may_hold(run, filters)]):
-        raise UserError(f"None of the runs of {suite} is here yet. `ocl-bench sweep` makes them.")
+        raise UserError(
+            f"None of the runs of {suite} is here yet. `ocl-bench sweep` makes them. If you gave "
+            "it a --track, --dataset or --method, give the same here."
+        )
     wanted = filters if versus is None else selection.with_versus(runs, filters, versus)
     boards = boards_of(selection.select(runs, wanted), *metrics[:1])
     if each_run:

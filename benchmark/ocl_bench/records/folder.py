@@ -19,12 +19,15 @@ from ocl_scenarios.manifest import ManifestHeader
 
 
 def record_path(folder: Path, run: RunInfo, targets: Set[str] = frozenset()) -> Path:
-    """A run that is made again for its zero-shot `targets` gets a file beside the first."""
     board = _slug(f"{run.track.name}-{run.dataset.name}-{run.stream.scenario}")
     board += "-validation" if run.protocol.split == "validation" else ""
-    name = f"{_slug(run.method.name)}-seed{run.stream.seed}"
-    name += f"-zs{hash_of(sorted(targets))[:6]}" if targets else ""
-    return folder / board / f"{name}-{run.id}.json"
+    name = f"{_slug(run.method.name)}-seed{run.stream.seed}-{_tagged_id(run, targets)}"
+    return folder / board / f"{name}.json"
+
+
+def _tagged_id(run: RunInfo, targets: Set[str]) -> str:
+    """A run that is made again for its zero-shot `targets` has files beside the first's."""
+    return f"zs{hash_of(sorted(targets))[:6]}-{run.id}" if targets else run.id
 
 
 def manifest_path(folder: Path, stream: ManifestHeader) -> Path:
@@ -32,12 +35,11 @@ def manifest_path(folder: Path, stream: ManifestHeader) -> Path:
     return folder / "manifests" / f"{_slug(stream.scenario)}-seed{stream.seed}-{key}.parquet"
 
 
-def checkpoint_path(folder: Path, run: RunInfo) -> Path:
-    return folder / "checkpoints" / f"{run.id}.pt"
+def checkpoint_path(folder: Path, run: RunInfo, targets: Set[str] = frozenset()) -> Path:
+    return folder / "checkpoints" / f"{_tagged_id(run, targets)}.pt"
 
 
-def discard_checkpoint(folder: Path, run: RunInfo) -> None:
-    path = checkpoint_path(folder, run)
+def discard_checkpoint(path: Path) -> None:
     for file in (path, partial_of(path)):
         with suppress(OSError):  # a finished folder may be read-only
             file.unlink()

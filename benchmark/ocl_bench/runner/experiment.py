@@ -14,6 +14,7 @@ from ocl_bench.backbones.preprocessing import Preprocessing
 from ocl_bench.contract import Context, Method
 from ocl_bench.contract.images import ImageSource
 from ocl_bench.datasets.source import Split
+from ocl_bench.datasets.store import Dataset
 from ocl_bench.messages import say
 from ocl_bench.records import folder, record
 from ocl_bench.runner import hardware
@@ -30,6 +31,7 @@ from ocl_bench.runner.signals import HeldSignals
 from ocl_bench.runner.zero_shot import Target, open_targets, retention
 from ocl_bench.streams.course import course_of
 from ocl_bench.streams.plan import save_manifest
+from ocl_scenarios.labels import Ints
 from ocl_scenarios.manifest import Manifest, ManifestHeader
 
 _LIBRARIES = ("ocl-bench", "torch", "torchvision", "timm", "open_clip_torch", "numpy", "pillow")
@@ -79,6 +81,10 @@ class Experiment:
         )
         self.preprocess = Preprocessing(*self._preprocessing, self.device)
 
+    @property
+    def target_fingerprints(self) -> set[str]:
+        return {target.fingerprint for target in self.targets}
+
     def describe(self, stream: ManifestHeader) -> record.RunInfo:
         return describe_run(self.request, self.plan, self._facts, stream)
 
@@ -91,8 +97,8 @@ class Experiment:
         """
         manifest = self.plan.manifest(seed)
         info = self.describe(manifest.header)
-        targets = {target.fingerprint for target in self.targets}
-        checkpoint = folder.checkpoint_path(out, info)
+        targets = self.target_fingerprints
+        checkpoint = folder.checkpoint_path(out, info, targets)
         finished = folder.find_record(out, info, targets)
         if finished is None:
             with claimed(checkpoint, wait=wait), HeldSignals() as signals:
@@ -102,10 +108,10 @@ class Experiment:
                         say(f"Seed {seed} is finished, but is made again for its zero-shot tests.")
                     made = self._execute(manifest, out, checkpoint_seconds, signals)
                     say(f"Wrote {folder.write_record(out, made)}")
-                    folder.discard_checkpoint(out, info)
+                    folder.discard_checkpoint(checkpoint)
                     return made
         say(f"Seed {seed} is already finished (run {info.id}), so it is not repeated.")
-        folder.discard_checkpoint(out, info)
+        folder.discard_checkpoint(checkpoint)
         return finished
 
     def unsaved_run(self, seed: int, watcher: Watcher | None = None) -> record.Record:
@@ -119,9 +125,8 @@ class Experiment:
     def pool(self, split: Split) -> ImagePool:
         return self._with_features(self._pixels[split])
 
-    def pool_of(self, target: Target) -> ImagePool:
-        samples = target.labels.samples
-        return self._with_features(PixelPool(target.dataset, target.split, samples, self.device))
+    def pool_of(self, dataset: Dataset, split: Split, samples: Ints) -> ImagePool:
+        return self._with_features(PixelPool(dataset, split, samples, self.device))
 
     def _with_features(self, pixels: PixelPool) -> ImagePool:
         weights, engine = self._facts.fingerprint, self.backbone.engine
@@ -161,7 +166,7 @@ class Experiment:
         evaluator = Evaluator(test, self.plan.test, classes)
         with seeded(seed, self.device):
             method = self.new_method(seed, train)
-            path = folder.checkpoint_path(out, info)
+            path = folder.checkpoint_path(out, info, self.target_fingerprints)
             checkpoint = Checkpoint(path, checkpoint_seconds, method, (train, test))
             label = f"{info.method.name}, seed {seed}"
             after_batch = watcher and watcher(method, stream)
@@ -204,7 +209,8 @@ class Experiment:
 
     def _retention(self, method: Method, target: Target) -> record.ZeroShotCounts:
         say(f"Zero-shot on {len(target.labels):,} images of {target.dataset.name}.")
-        return retention(method, self.backbone, target, self.pool_of(target))
+        pool = self.pool_of(target.dataset, target.split, target.labels.samples)
+        return retention(method, self.backbone, target, pool)
 
 
 def announced(request: Request, *, is_default_track: bool = False) -> Experiment:

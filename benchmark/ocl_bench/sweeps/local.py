@@ -99,7 +99,7 @@ class _Slot:
             theirs.close()
             self.process, self.configuration = process, job.run.configuration
         self.job = job
-        resumes = checkpoint_path(self._worker.out, job.info).exists()
+        resumes = checkpoint_path(self._worker.out, job.info, job.targets).exists()
         verb = "Waiting for" if wait else "Resuming" if resumes else "Starting"
         say(f"{verb} {job.run} on {self._worker.device}; see {self._log(job)}")
         with suppress(ConnectionError):  # `collect` will say how it died

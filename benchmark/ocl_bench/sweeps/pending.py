@@ -25,6 +25,7 @@ class Job(NamedTuple):
     run: PlannedRun
     name: str  # for its files; it holds the run's id
     info: RunInfo
+    targets: frozenset[str]
 
 
 def pending_jobs(
@@ -50,7 +51,7 @@ def pending_jobs(
         elif (infos[0].id, targets) in jobs:  # as when a grid holds a default value
             tally.add(run, Outcome("repeated"))
         else:
-            jobs[infos[0].id, targets] = Job(run, name, infos[0])
+            jobs[infos[0].id, targets] = Job(run, name, infos[0], targets)
     return list(jobs.values())
 
 

@@ -85,9 +85,9 @@ def _as_recorded(names: Sequence[str | None]) -> set[str]:
     return {part for path in paths for part in (path.name, path.name.partition(".")[0])}
 
 
-def suite_files() -> dict[str, Path]:
+def suite_files(pattern: str = "[!_]*") -> dict[str, Path]:
     """Those that start with _ hold common parts, and name no runs."""
-    files = sorted(_BUILT_IN.rglob("[!_]*.toml"), key=_with_numbers_in_order)
+    files = sorted(_BUILT_IN.rglob(f"{pattern}.toml"), key=_with_numbers_in_order)
     return {file.relative_to(_BUILT_IN).with_suffix("").as_posix(): file for file in files}
 
 
@@ -108,7 +108,7 @@ def _suite_in(file: Path, extended_by: tuple[Path, ...]) -> Suite:
         blocks = content.runs or [Block()]
         return Suite(content.description, content, blocks, file.parent, content.table)
     # From no other folder, so that every relative path starts at this one.
-    other = suite_files().get(content.extends) or file.parent / content.extends
+    other = suite_files("*").get(content.extends) or file.parent / content.extends
     if not (other.is_file() and (other.parent == file.parent or _BUILT_IN in other.parents)):
         raise UserError(
             f"{file} extends '{content.extends}', which is neither a built-in suite nor a file in "

@@ -48,7 +48,7 @@ def repeat(record: Record, given: Whereabouts, device: str | None, tolerance: fl
         tests = record.outcome.zero_shot
         targets = tuple(_target(test.dataset.name, test.fingerprint) for test in tests)
         experiment = Experiment(replace(request, zero_shot=targets))
-        if {target.fingerprint for target in experiment.targets} != record.targets:
+        if experiment.target_fingerprints != record.targets:
             raise UserError("it cannot be repeated here, for lack of the same zero-shot data")
         seed = record.run.stream.seed
         _require_same_run(record.run, experiment.describe(experiment.plan.manifest(seed).header))
