@@ -25,9 +25,9 @@ def gradients_chart(norms: pd.DataFrame, confusions: pd.DataFrame, settings: Seq
     rows = []
     for (method, own), setting in zip(norms.groupby("method", sort=False), settings, strict=True):
         binned = _binned(own)
-        panels = [
-            _lines(own.groupby("order")[GRADIENT_KINDS].sum(), _CLASS_AXIS, "Each class's total"),
-            _lines(_per_batch(binned), "Samples seen", "Each batch's total"),
+        panels: list[alt.Chart | alt.LayerChart] = [
+            _by_class(own),
+            _over_time(binned),
             _timeline(binned),
             _confusions(confusions[confusions["method"] == method]),
         ]
@@ -54,26 +54,30 @@ def _class_spans(order: "pd.Series[int]", count: int) -> tuple["pd.Series[int]",
     return first, (first + size).clip(upper=count)
 
 
-def _per_batch(binned: pd.DataFrame) -> pd.DataFrame:
-    totals = binned.groupby(["stop", "samples"])[GRADIENT_KINDS].sum()
-    return totals.groupby("stop").mean()
+def _by_class(norms: pd.DataFrame) -> alt.LayerChart:
+    totals = norms.groupby("order")[GRADIENT_KINDS].sum()
+    window = max(len(totals) // 10, 1)
+    title = "Each class's total" + f"; lines average {window}" * (window > 1)
+    smooth = totals.rolling(window, center=True, min_periods=1).mean()
+    dots = _kinds(totals, _CLASS_AXIS, title).mark_circle(size=12, opacity=0.45)
+    return alt.LayerChart(layer=[dots, _kinds(smooth, _CLASS_AXIS, "").mark_line()])
 
 
-def _lines(norms: pd.DataFrame, along: str, title: str) -> alt.Chart:
+def _over_time(binned: pd.DataFrame) -> alt.Chart:
+    totals = binned.groupby(["stop", "samples"])[GRADIENT_KINDS].sum().groupby("stop").mean()
+    chart: alt.Chart = _kinds(totals, "Samples seen", "Each batch's total").mark_line()
+    return chart
+
+
+def _kinds(norms: pd.DataFrame, along: str, title: str) -> alt.Chart:
     names = [kind.replace("_", " ") for kind in GRADIENT_KINDS]
     wide = norms.set_axis(names, axis=1).rename_axis("x").reset_index()
-    colour = coloured_by("kind", names, "")
-    legend = alt.Legend(title=None, orient="bottom", direction="vertical")
-    chart: alt.Chart = (
-        chart_of(wide.melt("x", var_name="kind", value_name="norm"), title)
-        .mark_line(strokeWidth=1.5, point=len(norms) == 1)
-        .encode(
-            alt.X("x:Q", title=along).scale(nice=False).axis(tickCount=5, grid=False),
-            alt.Y("norm:Q", title="Gradient norm").axis(tickCount=5),
-            colour.legend(legend if along == _CLASS_AXIS else None),
-        )
+    legend = alt.Legend(title=None, orient="bottom", direction="vertical", symbolOpacity=1)
+    return chart_of(wide.melt("x", var_name="kind", value_name="norm"), title).encode(
+        alt.X("x:Q", title=along).scale(nice=False).axis(tickCount=5, grid=False),
+        alt.Y("norm:Q", title="Gradient norm").axis(tickCount=5),
+        coloured_by("kind", names, "").legend(legend if along == _CLASS_AXIS else None),
     )
-    return chart
 
 
 def _timeline(binned: pd.DataFrame) -> alt.Chart:
