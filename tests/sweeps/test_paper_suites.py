@@ -78,7 +78,7 @@ def test_a_shrunken_suite_runs_and_fills_its_table(cli, colours):
     assert lines["SIT-CLIP (text only)"][:3] == ["1", ours, "77.43 ± 0.62"]
     assert lines["sit_clip"][2] == f"{rows['sit_clip']['zero_shot'][0]['mean']:.2f}"
     assert "Not the paper's setting" in text
-    assert "measured on colours" in text
+    assert "| colours for CIFAR-100 A_auc |" in text
 
 
 def test_the_layout_puts_each_result_in_its_own_cell(cli):
@@ -106,6 +106,12 @@ def test_the_layout_puts_each_result_in_its_own_cell(cli):
         r"\begin{table}"
     )[1:]
     assert ("79.94" in measured, "79.94" in reported, r"\textbf" in measured) == (False, True, True)
+
+
+def test_another_suites_ablations_make_no_table_of_their_own(cli):
+    for name, settings in [("sit_clip", {}), ("ait_clip", {}), ("sit_clip", {"method.rank": 8})]:
+        invented.write(RESULTS, name, seeds=[1], dataset="cifar100", settings=settings)
+    assert table(cli, "sit/table1")[1].count("###") == 1
 
 
 def test_two_versions_and_the_released_code_never_share_a_line(cli):

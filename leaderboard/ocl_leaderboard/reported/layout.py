@@ -13,6 +13,7 @@ from ocl_leaderboard.reported.comparison import Comparison, Line
 from ocl_leaderboard.reported.papers import (
     Block,
     Entry,
+    Group,
     Paper,
     PaperRow,
     PaperTable,
@@ -60,7 +61,15 @@ def layouts_of(
                 for row in board.rows:
                     if variant := _variant(block, entry, board, row):
                         found[variant][group, place].append((board, row))
-    variants = [variant for variant in found if variant.is_comparable] or list(found)
+
+    def is_stray(variant: Variant) -> bool:
+        """As are another suite's ablations of one of this table's methods."""
+        rivals = (
+            found[v] for v in found if (v.track, v.dataset) == (variant.track, variant.dataset)
+        )
+        return any(found[variant].keys() < cells.keys() for cells in rivals)
+
+    variants = [v for v in found if v.is_comparable] or [v for v in found if not is_stray(v)]
     return [
         Layout(variant, _comparisons(blocks, found[variant], len(table.rows)))
         for variant in sorted(variants) or [Variant()]
@@ -76,7 +85,7 @@ def together(layout: Layout) -> Iterator[Table]:
         group = comparison.block.group
         for column, *pair in zip(group.columns, ours, theirs, strict=True):
             is_metric = column in METRICS
-            title = f"{group.title} " * (several and is_metric) + column_title(column)
+            title = f"{_heading(layout, group)} " * (several and is_metric) + column_title(column)
             header += [title, "reported"]
             for line, *cells in zip(lines, *pair, strict=True):
                 line += cells
@@ -99,7 +108,8 @@ def apart(layout: Layout) -> Iterator[Table]:
         header = ["Row"]
         for block in blocks:
             header += ["n"] * is_measured + list(map(column_title, block.group.columns))
-        spans = [Span(b.group.title, len(group)) for b, group in zip(blocks, groups, strict=True)]
+        titles = [_heading(layout, b.group) if is_measured else b.group.title for b in blocks]
+        spans = list(map(Span, titles, map(len, groups)))
         if is_measured:
             yield Table(f"{_title(layout)}. Measured", header, lines, _notes(layout), 1, spans)
         else:
@@ -160,7 +170,8 @@ def _variant(block: Block, entry: Entry, board: Board, row: Row) -> Variant | No
     is_its_data = named.dataset == wanted.dataset and named.details.is_official_data
     is_its_backbone = run.backbone == wanted.backbone or not any(entry.figures.values())
     departures = assignments(others)
-    if named.track == "paper" and not is_its_backbone:  # other tracks have their own
+    is_stray_random = run.backbone.endswith(_RANDOM) > wanted.backbone.endswith(_RANDOM)
+    if is_stray_random or (named.track == "paper" and not is_its_backbone):  # tracks have their own
         departures.append(run.backbone)
     return Variant(
         named.track,
@@ -169,6 +180,7 @@ def _variant(block: Block, entry: Entry, board: Board, row: Row) -> Variant | No
         named.track == "paper"
         and is_its_data
         and is_its_backbone
+        and not is_stray_random
         and others.keys() <= set(block.paper.open_settings),
     )
 
@@ -243,6 +255,12 @@ def _counts(layout: Layout, place: int) -> Iterator[int]:
         yield from (len(lines[place].measured(block, column)) for column in block.group.columns)
 
 
+def _heading(layout: Layout, group: Group) -> str:
+    """Ours must never stand under the name of data that they were not measured on."""
+    substitute = layout.variant.dataset if set(group.columns) <= set(METRICS) else ""
+    return f"{substitute} for {group.title}" if substitute else group.title
+
+
 def _title(layout: Layout) -> str:
     block = layout.comparisons[0].block
     return f"{block.source}: {block.table.title} ({layout.variant})"
@@ -253,5 +271,5 @@ def _notes(layout: Layout) -> list[str]:
     if not layout.variant.is_comparable:
         notes.append("Not the paper's setting, so ours cannot be compared with its figures.")
     if layout.variant.dataset:
-        notes.append(f"All of ours are measured on {layout.variant.dataset}, whatever the heading.")
+        notes.append(f"All of ours are measured on {layout.variant.dataset}.")
     return notes + layout.comparisons[0].block.table.notes
