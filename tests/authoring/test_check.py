@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from ocl_bench import UserError
+from ocl_bench.runner.methods import find_method
 from support import METHODS, Rig, documented_code, trainable
 
 TEMPLATE = """
@@ -146,7 +147,8 @@ def lines(result, verdict):
 @pytest.mark.parametrize("method", METHODS)
 def test_every_built_in_method_passes(cli, method):
     result = cli("check", method, "--offline")
-    assert (result.exit_code, len(lines(result, "PASS"))) == (0, 6), result.stdout
+    rules = 6 + find_method(method).cls.needs_text  # every CLIP method has an open vocabulary
+    assert (result.exit_code, len(lines(result, "PASS"))) == (0, rules), result.stdout
 
 
 @pytest.mark.full

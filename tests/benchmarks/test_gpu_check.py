@@ -28,6 +28,7 @@ def failed(results):
     return {title for title, check in results.items() if not check.passed}
 
 
+@pytest.mark.full
 def test_it_passes_and_writes_its_file(tmp_path):
     ended, report = gpu_check(tmp_path, "--device=cpu", "--method=coda_p")
     assert (ended.returncode, report["failures"]) == (0, []), ended.stdout + ended.stderr

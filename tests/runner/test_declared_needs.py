@@ -93,7 +93,9 @@ def test_joint_is_a_reference_on_its_board_with_a_last_alone(cli, run):
     for style in ("table", "markdown", "latex", "csv"):
         assert "not ranked" in " ".join(cli("report", f"--format={style}").stdout.split())
     cli("leaderboard")
-    assert Path("leaderboard/site/index.html").read_text("utf-8").count("not ranked") > 1
+    [board] = Path("leaderboard/site/boards").glob("*.html")
+    for page in (board, Path("leaderboard/site/index.html")):
+        assert "offline reference, not ranked" in page.read_text("utf-8")
 
 
 def test_a_joint_record_is_verified(cli):

@@ -66,11 +66,11 @@ def test_a_run_that_is_told_to_stop_saves_itself_first(cli, command, number, sta
 @pytest.mark.parametrize(("longest_wait", "saved_at"), [(1e9, 42), (0, 36)], ids=["short", "long"])
 def test_only_a_short_evaluation_is_waited_for(cli, command, monkeypatch, longest_wait, saved_at):
     cli(*command("ncm"), "--set=scenario.tasks=1", "--out=whole")
-    predict = NearestClassMean.predict
+    predict, signals = NearestClassMean.predict, [signal.SIGINT]
 
     def interrupted(self, images, classes):
-        monkeypatch.setattr(NearestClassMean, "predict", predict)
-        signal.raise_signal(signal.SIGINT)
+        if signals:
+            signal.raise_signal(signals.pop())
         return predict(self, images, classes)
 
     monkeypatch.setattr(NearestClassMean, "predict", interrupted)
