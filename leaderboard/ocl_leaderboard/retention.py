@@ -31,7 +31,7 @@ def retention_table(board: Board, rows: Iterable[Row] | None = None) -> Table | 
             lines.append([*name_cells(row), count, *scores])
     notes = [
         "Top-1 accuracy after the stream, with only each dataset's own class names competing. "
-        "Each frozen model is the one that the rows below it started from."
+        "A frozen model is the pretrained one of the rows below it."
     ]
     notes += [
         f"{test.dataset} is not the official data."
