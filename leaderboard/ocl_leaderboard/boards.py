@@ -93,6 +93,11 @@ class Board:
         return f"{title} ({self.qualifier})" if self.qualifier else title
 
     @property
+    def distinction(self) -> str:
+        """What tells it from its namesakes, beyond its changed settings."""
+        return self.qualifier.removeprefix(self.named_by.board_settings).removeprefix(", ")
+
+    @property
     def seeds(self) -> tuple[int, ...]:
         """Those of a complete row."""
         return self.named_by.details.track_seeds

@@ -79,5 +79,4 @@ def _cells(board: Board, metrics: Sequence[str]) -> dict[tuple[object, ...], lis
 
 
 def _dataset(board: Board) -> str:
-    own = board.qualifier.removeprefix(board.named_by.board_settings).removeprefix(", ")
-    return board.named_by.dataset + (f" ({own})" if own else "")
+    return board.named_by.dataset + (f" ({board.distinction})" if board.distinction else "")

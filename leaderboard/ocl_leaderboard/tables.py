@@ -77,16 +77,21 @@ def common_seeds(row: Row, base: Row) -> int:
 
 
 def score_cells(board: Board, metrics: Sequence[str]) -> dict[Row, list[Cell]]:
-    """Only ranked rows take a place. Means that are shown as equal take the same one."""
+    """Only ranked rows take a place."""
     cells: dict[Row, list[Cell]] = {row: [] for row in board.rows}
     for metric in metrics:
-        merits = {row: board.merit(row, metric) for row in board.ranks}
-        shown = {row: float(percent(merit)) for row, merit in merits.items() if merit is not None}
-        best = sorted(set(shown.values()), reverse=True)[:2] if len(shown) > 1 else []
-        for row in board.rows:
-            place = best.index(shown[row]) + 1 if shown.get(row) in best else 0
+        merits = [board.merit(row, metric) if row in board.ranks else None for row in board.rows]
+        for row, place in zip(board.rows, places_of(merits), strict=True):
             cells[row].append(Cell(str(row.scores.get(metric, "-")), place))
     return cells
+
+
+def places_of(merits: Sequence[float | None]) -> list[int]:
+    """Each one's `Cell.place`. Those that are shown as equal take the same, and one alone none."""
+    shown = [None if merit is None else float(percent(merit)) for merit in merits]
+    known = [each for each in shown if each is not None]
+    best = sorted(set(known), reverse=True)[:2] if len(known) > 1 else []
+    return [best.index(each) + 1 if each in best else 0 for each in shown]
 
 
 def board_notes(board: Board) -> list[str]:

@@ -121,19 +121,21 @@ def _method(run: RunInfo, given: Whereabouts) -> RegisteredMethod:
 
 
 def _dataset(run: RunInfo) -> Dataset | str:
-    if found := with_fingerprint(run.stream.dataset_fingerprint):
-        return found
-    if run.dataset.name in declared_names():
-        return run.dataset.name
-    raise UserError(f"its data, '{run.dataset.name}', has not been imported here. Give --dataset")
+    problem = f"its data, '{run.dataset.name}', has not been imported here. Give --dataset"
+    return _data_here(run.dataset.name, run.stream.dataset_fingerprint, problem)
 
 
 def _target(name: str, fingerprint: str) -> Dataset | str:
+    problem = f"its zero-shot data, '{name}', is not here. Import it with `data add`"
+    return _data_here(name, fingerprint, problem)
+
+
+def _data_here(name: str, fingerprint: str, problem: str) -> Dataset | str:
     if found := with_fingerprint(fingerprint):
         return found
     if name in declared_names():
         return name
-    raise UserError(f"its zero-shot data, '{name}', is not here. Import it with `data add`")
+    raise UserError(problem)
 
 
 def _backbone(run: RunInfo, given: Whereabouts) -> BackboneSpec:

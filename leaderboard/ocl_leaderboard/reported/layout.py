@@ -23,8 +23,8 @@ from ocl_leaderboard.reported.papers import (
 from ocl_leaderboard.retention import retention_table, targets_of
 from ocl_leaderboard.runs import METRICS
 from ocl_leaderboard.statistics import spread_of
-from ocl_leaderboard.tables import Cell, Span, Table, count_cell
-from ocl_leaderboard.text import assignments, percent
+from ocl_leaderboard.tables import Cell, Span, Table, count_cell, places_of
+from ocl_leaderboard.text import assignments
 
 _RANDOM = " (random weights)"
 
@@ -205,9 +205,8 @@ def _kind(board: Board, row: Row) -> str:
         f"source {run.method_source[:8]}" if run.method_source else f"version {run.method_version}"
     )
     unlisted = [each for each in row.label.details if each != run.settings and "=" in each]
-    namesake = board.qualifier.removeprefix(board.named_by.board_settings).removeprefix(", ")
     weights = f"{run.backbone} {run.weights[:8]}"
-    return ", ".join(filter(None, [code, weights, run.precision, *unlisted, namesake]))
+    return ", ".join(filter(None, [code, weights, run.precision, *unlisted, board.distinction]))
 
 
 def _titles(layout: Layout) -> list[str]:
@@ -240,14 +239,9 @@ def _columns(layout: Layout, is_measured: bool) -> list[list[list[Cell]]]:
 def _placed(column: list[list[float]]) -> list[Cell]:
     """Places are given only where every measured line has as many runs."""
     spreads = list(map(spread_of, column))
-    shown = [float(percent(spread.mean)) if spread else None for spread in spreads]
-    means = [mean for mean in shown if mean is not None]
-    is_fair = len(means) > 1 and len(set(map(len, column)) - {0}) == 1
-    best = sorted(set(means), reverse=True)[:2] if is_fair else []
-    return [
-        Cell(str(spread or "-"), best.index(mean) + 1 if mean in best else 0)
-        for spread, mean in zip(spreads, shown, strict=True)
-    ]
+    is_fair = len(set(map(len, column)) - {0}) == 1
+    places = places_of([spread.mean if spread and is_fair else None for spread in spreads])
+    return [Cell(str(spread or "-"), place) for spread, place in zip(spreads, places, strict=True)]
 
 
 def _counts(layout: Layout, place: int) -> Iterator[int]:
