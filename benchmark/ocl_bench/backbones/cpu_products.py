@@ -14,11 +14,10 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-_HAS_FAST_CONVOLUTIONS = (
-    torch.backends.mkldnn.is_available() and "AVX" in torch.backends.cpu.get_cpu_capability()
-)
+_CAPABILITY = torch.backends.cpu.get_cpu_capability()
+_HAS_FAST_CONVOLUTIONS = torch.backends.mkldnn.is_available() and "AVX" in _CAPABILITY
 # oneDNN reorders the weights at each call, which smaller products do not repay.
-_MIN_ROWS, _MIN_WIDTH = 1024, 384
+_MIN_ROWS, _MIN_WIDTH = 256 if _CAPABILITY == "AVX512" else 1024, 384
 
 
 def fast_products(tokens: Tensor) -> AbstractContextManager[object]:
@@ -54,5 +53,6 @@ def _is_large(inputs: Tensor) -> bool:
 def _convolve(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     # One image, one pixel high, with its channels last in memory. So nothing is copied.
     image = inputs.reshape(1, 1, -1, inputs.shape[-1]).permute(0, 3, 1, 2)
-    outputs = F.conv2d(image, weight[:, :, None, None], bias)
+    # The stride skips nothing. Without one, torch keeps a single thread's work from oneDNN.
+    outputs = F.conv2d(image, weight[:, :, None, None], bias, stride=(2, 1))
     return outputs.permute(0, 2, 3, 1).reshape(*inputs.shape[:-1], -1)

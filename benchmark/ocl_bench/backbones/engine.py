@@ -15,6 +15,8 @@ from ocl_bench.errors import UserError, briefly
 # A graph for each tower, kind of attachment, last or inner block, and gradient mode. Past its
 # default of 8, torch would run the rest uncompiled.
 _GRAPH_LIMIT = 64
+# Raise it with any change to how the towers compute or round: caches and `verify` rely on it.
+KERNELS_VERSION = 3
 
 T = TypeVar("T")
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from ocl_bench.backbones.engine import KERNELS_VERSION
 from ocl_bench.backbones.preprocessing import Preprocessing
 from ocl_bench.contract import Context, Method
 from ocl_bench.contract.images import ImageSource
@@ -204,7 +205,8 @@ class Experiment:
             run=info,
             outcome=outcome,
             device=checkpoint.device_description,
-            versions={"python": platform.python_version()} | {n: version(n) for n in _LIBRARIES},
+            versions={"python": platform.python_version(), "kernels": str(KERNELS_VERSION)}
+            | {name: version(name) for name in _LIBRARIES},
         )
 
     def _retention(self, method: Method, target: Target) -> record.ZeroShotCounts:

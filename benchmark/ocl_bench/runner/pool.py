@@ -9,6 +9,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
+from ocl_bench.backbones.engine import KERNELS_VERSION
 from ocl_bench.backbones.image_tower import ImageTower
 from ocl_bench.backbones.preprocessing import Preprocessing
 from ocl_bench.contract import Images
@@ -21,7 +22,6 @@ from ocl_bench.runner import hardware
 from ocl_bench.transfer import upload
 from ocl_scenarios.labels import Ints
 
-_CACHE_VERSION = 2  # raise it with any change to how frozen features are computed
 _SHARE_OF_FREE_GPU_MEMORY = 0.2
 
 
@@ -76,7 +76,7 @@ class ImagePool:
         self.device, self.bytes_per_image = pixels.device, pixels.bytes_per_image
         self._chunk_size = hardware.inference_batch_size(self.device)
         rounding = [hardware.describe(self.device), torch.__version__, self._chunk_size]
-        key = hash_of([_CACHE_VERSION, encoder_key, rounding, pixels.identity])
+        key = hash_of([KERNELS_VERSION, encoder_key, rounding, pixels.identity])
         self._folder = home() / "cache" / "features" / key[:32]
         self._tables: dict[int | None, tuple[Tensor, set[int]]] = {}  # with their filled chunks
         self.flops_by_chunk: dict[int, int] = {}

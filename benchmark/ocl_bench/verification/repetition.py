@@ -174,6 +174,8 @@ def _rounds_differently(record: Record, again: Record, device: torch.device) -> 
         return "a GPU does not repeat itself exactly"
     if record.device != again.device:
         return f"the record is from another device: {record.device}"
+    if record.versions.get("kernels") != again.versions["kernels"]:
+        return "the record is from a release that rounds differently"
     versions = (
         f"the record is from {name} {version}"
         for name, version in record.versions.items()
