@@ -16,7 +16,7 @@ import torch
 from PIL import Image
 
 from ocl_bench import Batch, Download
-from ocl_bench.records.folder import read_record, record_files
+from ocl_bench.records.folder import each_record, read_record, record_files
 from ocl_bench.runner.experiment import Experiment
 from ocl_bench.runner.methods import find_method
 from ocl_bench.runner.pool import ImagePool
@@ -140,6 +140,10 @@ def real_data(name):
     if not path.exists():
         pytest.skip(f"there is no local copy of {name}")
     return path
+
+
+def load_records(paths):
+    return [record for _, record in each_record(paths)]
 
 
 def counts_of(record):

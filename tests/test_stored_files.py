@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 
 from ocl_bench.datasets.store import Dataset
-from ocl_bench.records.folder import load_records
 from ocl_bench.runner.request import resolve
 from ocl_bench.settings import recorded_values
 from ocl_scenarios.manifest import Manifest
+from support import load_records
 
 V1, V2, V3 = (Path(__file__).parent / "stored" / f"v{version}" for version in (1, 2, 3))
 

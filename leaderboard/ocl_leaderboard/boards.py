@@ -168,11 +168,7 @@ def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
 
 def _plainest(runs: Sequence[Run]) -> Run:
     """`demo` with all of `lite`'s settings is `lite`, and must not get by on `demo`'s one seed."""
-
-    def changes(run: Run) -> int:
-        return sum(not key.startswith("method.") for key in run.details.changes)
-
-    return min(runs, key=lambda run: (changes(run), run.method, run.track, run.dataset))
+    return min(runs, key=lambda r: (len(r.details.board_changes), r.method, r.track, r.dataset))
 
 
 def _rows(runs: list[Run], seeds: tuple[int, ...], metric: str) -> list[Row]:

@@ -54,6 +54,14 @@ class Details:
     by_domain: dict[str, float]  # final accuracy, where there are test images
     device: str
 
+    @property
+    def method_changes(self) -> dict[str, Any]:
+        return {key: value for key, value in self.changes.items() if key.startswith("method.")}
+
+    @property
+    def board_changes(self) -> dict[str, Any]:
+        return {key: value for key, value in self.changes.items() if not key.startswith("method.")}
+
 
 @dataclass(frozen=True)
 class Run:

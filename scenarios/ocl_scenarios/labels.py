@@ -65,6 +65,11 @@ class LabelTable:
         return self if count is None else self.where(place_in_run(self.categories) < count)
 
 
+def classes_seen(labels: Ints) -> Ints:
+    """After each position, where `labels` are numbered in order of first appearance."""
+    return np.maximum.accumulate(labels) + 1
+
+
 def place_in_run(ascending: Ints) -> Ints:
     """How many equal values precede each value."""
     return np.arange(len(ascending)) - np.searchsorted(ascending, ascending)

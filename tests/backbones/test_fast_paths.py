@@ -152,3 +152,13 @@ def test_large_products_as_convolutions_equal_the_librarys_block():
     assert products[torch.ops.aten.convolution] == 2 * 6 * 197 * 12 * 384**2  # all four layers
     leaves = [tokens, block.attn.qkv.weight, block.mlp.fc2.weight, block.mlp.fc1.bias]
     assert_same_with_gradients(ours, block(tokens), leaves)
+
+
+@pytest.mark.skipif(not cpu_products._HAS_FAST_CONVOLUTIONS, reason="this CPU does not use them")
+def test_a_single_threads_products_reach_onednn():
+    threads, tokens = torch.get_num_threads(), torch.randn(32, 37, 384)
+    torch.set_num_threads(1)
+    with torch.profiler.profile() as profile, cpu_products.fast_products(tokens):
+        torch.nn.functional.linear(tokens, torch.randn(384, 384))
+    torch.set_num_threads(threads)
+    assert "aten::mkldnn_convolution" in {event.key for event in profile.key_averages()}

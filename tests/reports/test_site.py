@@ -13,12 +13,12 @@ import numpy as np
 import pytest
 
 import invented
-from ocl_bench.records.folder import load_records
 from ocl_bench.reporting.archive import Archive
 from ocl_bench.reporting.command import repeat_command
 from ocl_leaderboard.boards import boards_of
 from ocl_leaderboard.site import chart_data
 from ocl_leaderboard.sources import Confusions
+from support import load_records
 
 SITE, RESULTS = Path("leaderboard/site"), Path("results")
 

@@ -8,9 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from ocl_bench.records.folder import load_records
 from ocl_scenarios.manifest import Manifest
-from support import COLOURS, METHODS, REPOSITORY
+from support import COLOURS, METHODS, REPOSITORY, load_records
 
 TEMPLATE = """
 import random, numpy, torch

@@ -8,8 +8,7 @@ import pytest
 import torch
 
 import ocl_bench
-from ocl_bench.records.folder import load_records
-from support import noise, write_files
+from support import load_records, noise, write_files
 
 NAMES = ["tea_pot", "violin", "red"]  # the last is also a class of the stream
 

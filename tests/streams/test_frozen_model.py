@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from ocl_bench.datasets.catalog import open_dataset
-from ocl_bench.records.folder import load_records
 from ocl_scenarios.manifest import Manifest
 from ocl_scenarios.registry import SCENARIOS
+from support import load_records
 
 FROZEN = """
 import torch

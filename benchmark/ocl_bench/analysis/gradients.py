@@ -21,6 +21,7 @@ from ocl_bench.messages import say
 from ocl_bench.runner.experiment import Experiment
 from ocl_bench.runner.loop import Stream
 from ocl_leaderboard.analysis.gradients import GRADIENT_KINDS
+from ocl_scenarios.labels import classes_seen
 
 _PATIENCE = 10  # batches; a method may wait for its buffer to fill before it trains
 
@@ -55,7 +56,7 @@ def gradients_of(subject: Subject, experiment: Experiment, seed: int) -> Gradien
     def watcher(method: Method, stream: Stream) -> Callable[[int], None]:
         device = method.context.device
         totals = torch.zeros(len(GRADIENT_KINDS), len(stream.classes), device=device)
-        seen_after, updates = np.maximum.accumulate(stream.labels) + 1, 0
+        seen_after, updates = classes_seen(stream.labels), 0
 
         def watch(logits: Tensor, labels: Tensor, features: Tensor, columns: Tensor | None) -> None:
             if not logits.requires_grad:

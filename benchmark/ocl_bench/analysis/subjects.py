@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ocl_bench.contract import Batch, Images, Method
 from ocl_bench.messages import say
-from ocl_bench.records.metrics import metrics_of, shown
+from ocl_bench.records.metrics import metrics_of
 from ocl_bench.records.record import Record
 from ocl_bench.runner.experiment import Experiment, Watcher, announced
 from ocl_bench.runner.methods import RegisteredMethod
@@ -27,8 +27,7 @@ class Subject(NamedTuple):
     def watch(self, experiment: Experiment, seed: int, watcher: Watcher) -> Record:
         """It has the counts of `ocl-bench run`, but not its costs, so it is never written."""
         record = experiment.unsaved_run(seed, watcher)
-        metrics = metrics_of(record)
-        say(f"{self.name}  seed {seed}  A_auc {shown(metrics.a_auc)}  A_last {metrics.a_last:.2f}")
+        say(f"{self.name}  seed {seed}  {metrics_of(record).headline}")
         return record
 
 

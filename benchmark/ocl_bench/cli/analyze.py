@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _Command = Callable[..., None]
-_METHOD_HELP = "One of `ocl-bench list methods`, or path/to/file.py:Class."
 
 _variants = click.option(
     "--variant",
@@ -97,7 +96,7 @@ def layers(method: str | None, seed: int, style: str, out: Path, **flags: Any) -
     multiple=True,
     default=["ait_clip", "sit_clip"],
     show_default=True,
-    help=f"{_METHOD_HELP} Repeatable.",
+    help=f"{options.METHOD_HELP} Repeatable.",
 )
 @_variants
 @_as_for_a_run("mid_blurry")
@@ -129,7 +128,7 @@ def gradients(seed: int, style: str, out: Path, **flags: Any) -> None:
 
 @analyze.command()
 @click.option(
-    "--method", "methods", multiple=True, required=True, help=f"{_METHOD_HELP} Repeatable."
+    "--method", "methods", multiple=True, required=True, help=f"{options.METHOD_HELP} Repeatable."
 )
 @_variants
 @click.option(

@@ -17,6 +17,7 @@ class UserPath(click.Path):
         return path
 
 
+METHOD_HELP = "One of `ocl-bench list methods`, or path/to/file.py:Class."
 SEED = click.IntRange(0, 2**32 - 1)
 
 scenario = click.option("--scenario", required=True, help="See `ocl-bench list scenarios`.")

@@ -1,6 +1,5 @@
 """`ocl-bench run`"""
 
-import shlex
 from pathlib import Path
 
 import click
@@ -10,9 +9,7 @@ from ocl_bench.runner import CHECKPOINT_SECONDS
 
 
 @click.command()
-@click.option(
-    "--method", required=True, help="One of `ocl-bench list methods`, or path/to/file.py:Class."
-)
+@click.option("--method", required=True, help=options.METHOD_HELP)
 @options.scenario
 @options.track
 @options.dataset
@@ -48,8 +45,10 @@ def run(
 ) -> None:
     """Take a method through a stream, and write a record for each seed."""
     from ocl_bench.messages import printable, say
-    from ocl_bench.records.metrics import accuracy, metrics_of, shown
+    from ocl_bench.records.metrics import accuracy, metrics_of
+    from ocl_bench.reporting.command import run_command
     from ocl_bench.runner.request import resolve
+    from ocl_leaderboard.text import percent
 
     request = resolve(
         method,
@@ -70,8 +69,8 @@ def run(
         record = experiment.run(seed, out, checkpoint_seconds)
         metrics = metrics_of(record)
         click.echo(
-            f"{method}  seed {seed}  A_auc {shown(metrics.a_auc)}  A_last {metrics.a_last:.2f}  "
-            f"A_avg {shown(metrics.a_avg)}  forgetting {shown(metrics.forgetting)}"
+            f"{method}  seed {seed}  {metrics.headline}  "
+            f"A_avg {percent(metrics.a_avg)}  forgetting {percent(metrics.forgetting)}"
             + ("  (validation)" if record.run.protocol.split == "validation" else "")
         )
         for test in record.outcome.zero_shot if zero_shot else ():
@@ -95,7 +94,4 @@ def run(
         ),
         ("out", out),
     ]
-    words = [
-        word for flag, value in flags if value is not None for word in (f"--{flag}", str(value))
-    ]
-    say(f"To repeat: ocl-bench run {shlex.join(words)}")
+    say(f"To repeat: {run_command(flags)}")

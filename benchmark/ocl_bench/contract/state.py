@@ -238,7 +238,6 @@ class _Ordinary:
 
 def _is_its_attributes(kind: type) -> bool:
     """False for a class with slots or with fields written in C, which `__dict__` does not show."""
-
     has_slots = any(vars(base).get("__slots__") for base in kind.__mro__)
     return not has_slots and kind.__basicsize__ == _Ordinary.__basicsize__ and kind is not object
 

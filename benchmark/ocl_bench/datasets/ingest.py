@@ -12,9 +12,8 @@ from ocl_bench.datasets.archives import is_archive, unpack
 from ocl_bench.datasets.images import Derived
 from ocl_bench.datasets.importer import import_source
 from ocl_bench.datasets.known import KNOWN_DATASETS
-from ocl_bench.datasets.official.reading import SPLITS
 from ocl_bench.datasets.readers import is_table, read_any
-from ocl_bench.datasets.source import Sample, Source, Split, split_mentioned
+from ocl_bench.datasets.source import SPLITS, Sample, Source, Split, split_mentioned
 from ocl_bench.datasets.spec import DatasetSpec, KnownDataset
 from ocl_bench.datasets.store import Dataset
 from ocl_bench.datasets.tree import search

@@ -11,6 +11,7 @@ from ocl_bench.datasets.images import AnyImage
 from ocl_bench.errors import UserError
 
 Split = Literal["train", "test"]
+SPLITS: tuple[Split, Split] = ("train", "test")
 
 # In order of preference as the test split.
 HELD_OUT_NAMES = ("test", "testing", "val", "valid", "validation", "dev", "eval")

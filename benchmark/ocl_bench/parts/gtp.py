@@ -70,12 +70,10 @@ class Gtp(nn.Module):
         on_host = features.detach().cpu()
         if len(features) < 2 or not on_host.isfinite().all():
             return features.new_zeros(())
-        membership = F.one_hot(self.config.cluster(on_host) + 1).T[1:].float()
-        if not len(membership):
+        members = F.one_hot(self.config.cluster(on_host) + 1).T[1:].float()
+        if not len(members):
             return features.new_zeros(())
-        prototypes = (
-            upload(membership / membership.sum(1, keepdim=True), features.device) @ features
-        )
+        prototypes = upload(members / members.sum(1, keepdim=True), features.device) @ features
         matched = self._move_bank(prototypes.detach())
 
         count = len(prototypes)

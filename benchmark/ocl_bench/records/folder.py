@@ -88,10 +88,6 @@ def find_record(
     return FinishedRuns(folder, run.id).find(run, targets, quietly=quietly)
 
 
-def load_records(paths: Iterable[Path]) -> list[Record]:
-    return [record for _, record in each_record(paths)]
-
-
 def each_record(paths: Iterable[Path], *, confusions: bool = True) -> Iterator[tuple[Path, Record]]:
     """The records in these folders and files. A run comes again only with new zero-shot tests.
 

@@ -6,6 +6,7 @@ from itertools import zip_longest
 from statistics import fmean
 
 from ocl_bench.records.record import Counts, Evaluation, Record
+from ocl_leaderboard.text import percent
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,10 @@ class Metrics:
     a_avg: float | None
     forgetting: float | None
     curve: list[tuple[int, float]]  # (samples seen, accuracy) at the periodic evaluations
+
+    @property
+    def headline(self) -> str:
+        return f"A_auc {percent(self.a_auc)}  A_last {percent(self.a_last)}"
 
 
 def accuracy(counts: Counts) -> float:
@@ -28,10 +33,6 @@ def metrics_of(record: Record) -> Metrics:
     if record.run.method.shuffled_epochs:
         return Metrics(None, accuracy(evaluations[-1]), None, None, [])
     return compute_metrics(evaluations)
-
-
-def shown(percent: float | None) -> str:
-    return "-" if percent is None else f"{percent:.2f}"
 
 
 def compute_metrics(evaluations: Sequence[Evaluation]) -> Metrics:

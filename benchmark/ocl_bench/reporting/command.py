@@ -1,7 +1,7 @@
 """The command that makes a record's run again."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any
 
@@ -44,19 +44,21 @@ def repeat_command(run: RunInfo, seeds: Sequence[int], targets: Sequence[str] = 
     flags += [("seed", seed) for seed in dict.fromkeys(seeds)]
     flags += [("set", assignment) for assignment in as_assignments(settings)]
     flags += [("zero-shot", target) for target in targets]
-    words = [word for flag, value in flags for word in (f"--{flag}", str(value))]
-    return Command(f"ocl-bench run {shlex.join(words)}", notes)
+    return Command(run_command(flags), notes)
+
+
+def run_command(flags: Iterable[tuple[str, object]]) -> str:
+    """Without the flags whose value is None."""
+    pairs = ((f"--{flag}", str(value)) for flag, value in flags if value is not None)
+    return f"ocl-bench run {shlex.join(word for pair in pairs for word in pair)}"
 
 
 def _drift(run: RunInfo) -> dict[str, Any]:
     """The run's values where today's track would give others. It may have changed since."""
     if (track := _tracks().get(run.track.name)) is None:
         return {}
-    config, defaults = flatten(run.method.config), {}
-    if run.method.source_hash is None:
-        defaults = track.methods | track.by_method.get(run.method.name, {})
-    if config.get("buffer_size") and track.buffer_size is not None:
-        defaults["buffer_size"] = track.buffer_size
+    config, is_built_in = flatten(run.method.config), run.method.source_hash is None
+    defaults = track.defaults_for(run.method.name, config, is_built_in=is_built_in)
     method = {
         key: config[key] for key, usual in defaults.items() if config.get(key, usual) != usual
     }

@@ -11,14 +11,12 @@ from ocl_leaderboard.text import assignments
 
 
 def run_of(record: Record) -> Run:
-    run, outcome = record.run, record.outcome
+    run, outcome, details = record.run, record.outcome, _details(record)
     weights = "" if run.backbone.weights == "published" else f" ({run.backbone.weights} weights)"
-    of_method = {key: value for key, value in run.changes.items() if key.startswith("method.")}
-    of_board = {key: value for key, value in run.changes.items() if key not in of_method}
     return Run(
         id=record.id,
         method=run.method.name,
-        settings=", ".join(assignments(of_method)),
+        settings=", ".join(assignments(details.method_changes)),
         scenario=run.stream.scenario,
         dataset=run.dataset.name,
         backbone=run.backbone.name + weights,
@@ -29,7 +27,7 @@ def run_of(record: Record) -> Run:
         eval_period=run.protocol.eval_period,
         **outcome.cost.model_dump(),
         board=run.board,
-        board_settings=", ".join(assignments(of_board)),
+        board_settings=", ".join(assignments(details.board_changes)),
         dataset_fingerprint=run.stream.dataset_fingerprint,
         method_version=run.method.version,
         method_source=run.method.source_hash or "",
@@ -42,7 +40,7 @@ def run_of(record: Record) -> Run:
         uses_boundaries=run.method.uses_boundaries,
         is_reference=bool(run.method.shuffled_epochs),
         zero_shot=tuple(map(_zero_shot, outcome.zero_shot)),
-        details=_details(record),
+        details=details,
     )
 
 

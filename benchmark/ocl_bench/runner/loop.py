@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 
 from ocl_bench.contract import Batch, Images, Method
@@ -19,7 +18,7 @@ from ocl_bench.runner.footprint import stored_bytes
 from ocl_bench.runner.progress import RunProgress, Work
 from ocl_bench.runner.signals import HeldSignals
 from ocl_bench.streams.schedule import Step
-from ocl_scenarios.labels import Ints
+from ocl_scenarios.labels import Ints, classes_seen
 
 # A signal must wait for an evaluation's end, unless the run was saved just before it. Schedulers
 # commonly allow 30 s.
@@ -55,7 +54,7 @@ def run_stream(
 ) -> Trace:
     """`after_batch` is given the samples seen, before any evaluation there."""
     context = method.context
-    seen_after = (np.maximum.accumulate(stream.labels) + 1).tolist()
+    seen_after = classes_seen(stream.labels).tolist()
     evaluated = [seen_after[step.stop - 1] for step in stream.steps if step.evaluates]
     start = checkpoint.resume()
     evaluations = list(start.evaluations)

@@ -115,14 +115,8 @@ def method_changes(
 
 
 def _track_defaults(method: RegisteredMethod, track: Track) -> dict[str, Any]:
-    """A track resizes the buffer of a method that has one by default, and gives none to others."""
-    fields, defaults = method.cls.Config.model_fields, {}
-    if method.source_hash is None:  # a plugin may mean something else by the same name
-        defaults = {key: value for key, value in track.methods.items() if key in fields}
-        defaults |= track.by_method.get(method.name, {})
-    if "buffer_size" in fields and fields["buffer_size"].default and track.buffer_size is not None:
-        defaults["buffer_size"] = track.buffer_size
-    return defaults
+    own = {name: field.default for name, field in method.cls.Config.model_fields.items()}
+    return track.defaults_for(method.name, own, is_built_in=method.source_hash is None)
 
 
 def _choose_backbone(

@@ -19,7 +19,7 @@ from ocl_bench.messages import say
 from ocl_bench.streams.plan import train_and_scored
 from ocl_bench.streams.schedule import batch_spans
 from ocl_bench.streams.verify import labels_behind, read_manifest, rebuild
-from ocl_scenarios.labels import Ints
+from ocl_scenarios.labels import Ints, classes_seen
 from ocl_scenarios.manifest import Manifest
 from ocl_scenarios.registry import SCENARIOS
 
@@ -71,7 +71,7 @@ class StreamDataset(data.Dataset[StreamBatch]):
     def __init__(self, manifest: Manifest, dataset: Dataset, batch_size: int) -> None:
         self._classes, labels = manifest.classes_by_arrival()
         self._images = _Images(dataset, "train", manifest.samples, labels)
-        self._seen = np.maximum.accumulate(labels) + 1
+        self._seen = classes_seen(labels)
         self._tasks = manifest.table["task"].to_numpy()
         self._spans = list(batch_spans(manifest.task_spans(), batch_size))
 

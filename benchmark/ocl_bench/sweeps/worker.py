@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ocl_bench.errors import UserError, located
 from ocl_bench.messages import say
-from ocl_bench.records.metrics import metrics_of, shown
+from ocl_bench.records.metrics import metrics_of
 from ocl_bench.runner.claim import BusyError
 from ocl_bench.runner.experiment import Experiment, announced
 from ocl_bench.runner.signals import HeldSignals
@@ -36,5 +36,4 @@ class Worker:
         except Exception as error:  # a method can raise anything
             say(traceback.format_exc())
             return Outcome("failed", located(error))
-        metrics = metrics_of(record)
-        return Outcome("done", f"A_auc {shown(metrics.a_auc)}, A_last {metrics.a_last:.2f}")
+        return Outcome("done", metrics_of(record).headline)

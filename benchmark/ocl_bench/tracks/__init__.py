@@ -23,11 +23,26 @@ class Track(Settings):
     buffer_size: int | None = None  # for methods that replay by default; None keeps their own
     methods: Changes = Field(default_factory=dict)  # for the built-in ones that have the setting
     by_method: dict[str, Changes] = Field(default_factory=dict)
+    earlier_by_method: tuple[dict[str, Changes], ...] = ()  # in earlier releases
     protocol: Changes
     datasets: dict[str, Changes] = Field(default_factory=dict)  # changes to the protocol
 
     def protocol_for(self, dataset: str) -> Changes:
         return self.protocol | self.datasets.get(dataset, {})
+
+    def defaults_for(self, method: str, settings: Changes, *, is_built_in: bool) -> Changes:
+        """What it changes of a method's `settings`. It resizes a buffer, but gives nobody one."""
+        defaults = {}
+        if is_built_in:  # a plugin may mean something else by the same name
+            defaults = {key: value for key, value in self.methods.items() if key in settings}
+            defaults |= self.by_method.get(method, {})
+        if settings.get("buffer_size") and self.buffer_size is not None:
+            defaults["buffer_size"] = self.buffer_size
+        return defaults
+
+    def revisions(self) -> list["Track"]:
+        """Itself, and then as earlier releases had it."""
+        return [self, *(self.model_copy(update={"by_method": b}) for b in self.earlier_by_method)]
 
 
 def track_files() -> dict[str, Path]:

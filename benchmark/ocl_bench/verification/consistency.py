@@ -2,18 +2,17 @@
 
 from typing import Any
 
-import numpy as np
-
 from ocl_bench.datasets.known import KNOWN_DATASETS
 from ocl_bench.datasets.spec import is_departure
 from ocl_bench.errors import UserError
 from ocl_bench.protocol import Protocol
 from ocl_bench.records import confusions
 from ocl_bench.records.record import Outcome, Record, RunInfo
-from ocl_bench.settings import differences
+from ocl_bench.settings import differences, flatten
 from ocl_bench.streams.course import course_of
 from ocl_bench.streams.registered import rebuilt_from_lock
 from ocl_bench.tracks import load_track
+from ocl_scenarios.labels import classes_seen
 from ocl_scenarios.registry import SCENARIOS
 
 
@@ -28,7 +27,7 @@ def check_consistency(record: Record) -> str:
         raise UserError("its stream is not the one that its scenario and seed give")
     run = record.run
     _, labels, classes, steps = course_of(manifest, run.protocol, run.method.shuffled_epochs)
-    seen = np.maximum.accumulate(labels) + 1
+    seen = classes_seen(labels)
     due = [
         (step.stop, step.periodic, step.task_end, seen[step.stop - 1])
         for step in steps
@@ -66,9 +65,12 @@ def _check_labels(run: RunInfo) -> None:
         require_listed(run, "scenario", differences(parameters, cls.model_construct()))
 
 
-def require_listed(run: RunInfo, section: str, changed: dict[str, Any]) -> None:
+def require_listed(
+    run: RunInfo, section: str, changed: dict[str, Any], *or_earlier: dict[str, Any]
+) -> None:
+    """`or_earlier` are its changes from the track as earlier releases had it."""
     listed = {key: value for key, value in run.changes.items() if key.startswith(f"{section}.")}
-    if listed != {f"{section}.{key}": value for key, value in changed.items()}:
+    if listed not in (flatten({section: each}) for each in (changed, *or_earlier)):
         raise UserError(
             f"it would be mislabelled: its {section} departs from the {run.track.name} track in "
             f"{changed or 'nothing'}, but it lists {listed or 'nothing'}"

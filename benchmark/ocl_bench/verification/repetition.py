@@ -94,7 +94,7 @@ def _request(run: RunInfo, given: Whereabouts, device: torch.device) -> Request:
         )
     track = load_track(run.track.name)
     config = configure(method.cls.Config, "method", run.method.config)
-    require_listed(run, "method", method_changes(method, config, track))
+    require_listed(run, "method", *(method_changes(method, config, t) for t in track.revisions()))
     try:
         precision = hardware.choose_precision(run.protocol.precision, device)
     except UserError:  # this device lacks it

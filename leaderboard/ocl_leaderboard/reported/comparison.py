@@ -105,7 +105,7 @@ def each_figure(comparison: Comparison) -> Iterator[Fields]:
 
 def _may_be_a_papers(board: Board) -> bool:
     run = board.named_by
-    changed = {key for key in run.details.changes if not key.startswith("method.")}
+    changed = set(run.details.board_changes)
     return run.track == "paper" and run.details.is_official_data and changed <= _varied_keys()
 
 

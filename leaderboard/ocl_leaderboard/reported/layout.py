@@ -156,8 +156,7 @@ def _variant(block: Block, entry: Entry, board: Board, row: Row) -> Variant | No
     ):
         return None
     values = named.details.rules | run.details.config
-    changes = {k: v for k, v in named.details.changes.items() if not k.startswith("method.")}
-    changes |= {k: v for k, v in run.details.changes.items() if k.startswith("method.")}
+    changes = named.details.board_changes | run.details.method_changes
     others = {key: value for key, value in changes.items() if key not in wanted.set}
     datasets = {layer.dataset for layer in (block.table, *block.table.groups)}
     if (

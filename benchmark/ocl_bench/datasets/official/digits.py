@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ocl_bench.datasets.official.reading import SPLITS, torchvision_root
-from ocl_bench.datasets.source import Sample, Split
+from ocl_bench.datasets.official.reading import torchvision_root
+from ocl_bench.datasets.source import SPLITS, Sample, Split
 from ocl_bench.datasets.spec import Download, KnownDataset
 from ocl_bench.datasets.tree import find
 from ocl_bench.errors import UserError

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from ocl_bench.datasets.official.reading import SPLITS, class_folders, pairs
-from ocl_bench.datasets.source import Sample
+from ocl_bench.datasets.official.reading import class_folders, pairs
+from ocl_bench.datasets.source import SPLITS, Sample
 from ocl_bench.datasets.spec import Download, KnownDataset, on_hub
 from ocl_bench.datasets.tree import find, search
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from PIL import Image
 
 from ocl_bench.datasets.images import derived, open_rgb
-from ocl_bench.datasets.official.reading import SPLITS, class_folders, lines, pairs
-from ocl_bench.datasets.source import Sample
+from ocl_bench.datasets.official.reading import class_folders, lines, pairs
+from ocl_bench.datasets.source import SPLITS, Sample
 from ocl_bench.datasets.spec import Download, KnownDataset, on_hub
 from ocl_bench.datasets.tree import find, images_in
 

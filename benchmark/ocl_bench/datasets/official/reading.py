@@ -10,8 +10,6 @@ from typing import Any
 from ocl_bench.datasets.source import Sample, Split
 from ocl_bench.datasets.tree import find, images_in
 
-SPLITS: tuple[Split, Split] = ("train", "test")
-
 
 def lines(file: Path) -> list[str]:
     return [line.strip() for line in file.read_text(encoding="utf-8").splitlines() if line.strip()]

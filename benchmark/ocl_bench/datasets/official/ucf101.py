@@ -6,8 +6,8 @@ from pathlib import Path
 from PIL import Image
 
 from ocl_bench.datasets.images import derived
-from ocl_bench.datasets.official.reading import SPLITS, lines
-from ocl_bench.datasets.source import Sample
+from ocl_bench.datasets.official.reading import lines
+from ocl_bench.datasets.source import SPLITS, Sample
 from ocl_bench.datasets.spec import Download, KnownDataset
 from ocl_bench.datasets.tree import Tree, find
 from ocl_bench.errors import UserError
