@@ -59,7 +59,11 @@ def test_on_the_same_cpu_no_count_may_differ_whatever_the_threads(cli, made):
 
 @pytest.mark.parametrize(
     "elsewhere",
-    [lambda r: r.update(device="NVIDIA H100"), lambda r: r["versions"].update(torch="2.0")],
+    [
+        lambda r: r.update(device="NVIDIA H100"),
+        lambda r: r["versions"].update(torch="2.0"),
+        lambda r: r["versions"].pop("kernels"),
+    ],
 )
 def test_elsewhere_the_tolerance_applies(cli, made, elsewhere):
     edit(file := made(), elsewhere)
@@ -128,6 +132,17 @@ def test_a_changed_setting_cannot_be_hidden(cli, made):
         lambda r: r["run"]["changes"].pop("method.buffer_size"),
     )
     assert "departs from the demo track in {'buffer_size': 2000}" in cli("verify", file).stdout
+
+
+def test_a_record_from_before_lites_rates_were_tuned_is_still_confirmed(cli, made, colours):
+    def made_at(rate):
+        shutil.rmtree("results", ignore_errors=True)
+        file = made("--track=lite", f"--dataset={colours}", f"--set=method.lr={rate}", method="pec")
+        edit(file, lambda record: record["run"]["changes"].pop("method.lr"))
+        return file
+
+    assert "every count is the same" in cli("verify", made_at(1e-3)).stdout
+    assert "mislabelled" in cli("verify", made_at(6e-3)).stdout
 
 
 def test_a_stream_other_than_the_registered_one_is_refused(cli, made):
