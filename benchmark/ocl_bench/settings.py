@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from enum import Enum
 from typing import Any, ClassVar, Literal, TypeVar, get_args, get_origin
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic_core import to_jsonable_python
 
 from ocl_bench.errors import UserError, suggestion
@@ -22,14 +22,9 @@ class Settings(BaseModel):
 
 
 class WithPresets(Settings):
-    """Its `preset` field chooses other defaults. A value that is given still wins."""
+    """Its `preset` field names other defaults, by dotted keys. A value that is given still wins."""
 
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
-
-    @model_validator(mode="before")
-    @classmethod
-    def _apply_preset(cls, given: dict[str, Any]) -> dict[str, Any]:
-        return {**cls.presets.get(given.get("preset", ""), {}), **given}
 
 
 def added(default: Any, **constraints: Any) -> Any:

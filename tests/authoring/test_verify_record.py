@@ -145,6 +145,13 @@ def test_a_record_from_before_lites_rates_were_tuned_is_still_confirmed(cli, mad
     assert "mislabelled" in cli("verify", made_at(6e-3)).stdout
 
 
+def test_a_setting_that_undoes_part_of_a_preset_is_repeated_as_it_ran(cli, made):
+    settings = ["--set=method.preset=release", "--set=method.reset_optimizer=false"]
+    short = ["--set=protocol.train_per_category=2", "--set=protocol.test_per_category=1"]
+    file = made(*settings, *short, method="sit_clip")
+    assert "every count is the same" in cli("verify", file).stdout
+
+
 def test_a_stream_other_than_the_registered_one_is_refused(cli, made):
     record = read_record(file := made())
     stream = record.run.stream.model_copy(update={"seed": 3})

@@ -270,3 +270,11 @@ def test_with_replay_every_term_sees_the_batch_and_the_buffer(rig, base):
 def test_a_block_that_the_backbone_lacks_is_refused_before_training(rig):
     with pytest.raises(UserError, match="needs block 12"):
         rig("topflow", "method.dfm.layers=6,12")
+
+
+def test_the_gentle_preset_is_one_change_and_gives_way_to_a_setting():
+    settings = ["method.gtp.reduction=sum", "method.dfm.temperature=1", "method.preset=gentle"]
+    request = resolve("topflow", "cil", track="lite", assignments=settings)
+    dfm, gtp = request.config.dfm, request.config.gtp
+    assert (dfm.weight, dfm.temperature, gtp.reduction, gtp.train_psi) == (0.1, 1, "sum", False)
+    assert set(request.changes) == {setting.partition("=")[0] for setting in settings}

@@ -10,7 +10,7 @@ from ocl_bench.datasets.store import Dataset
 from ocl_bench.errors import UserError
 from ocl_bench.protocol import Protocol
 from ocl_bench.runner.methods import RegisteredMethod, find_method
-from ocl_bench.settings import WithPresets, configure, differences, parse_assignments
+from ocl_bench.settings import WithPresets, configure, differences, flat_values, parse_assignments
 from ocl_bench.streams.plan import StreamPlan, default_dataset
 from ocl_bench.streams.scenarios import find_scenario
 from ocl_bench.tracks import Track, load_track
@@ -76,7 +76,7 @@ def resolve(
     changes = parse_assignments(
         assignments, {"method": config_class, "scenario": scenario_class, "protocol": Protocol}
     )
-    defaults = _track_defaults(registered, chosen_track)
+    defaults = _defaults(registered, chosen_track, changes["method"].get("preset"))
     config = configure(config_class, "method", defaults, changes["method"])
     chosen_scenario = configure(scenario_class, "scenario", changes["scenario"])
     protocol = configure(Protocol, "protocol", chosen_track.protocol, changes["protocol"])
@@ -107,16 +107,18 @@ def method_changes(
     method: RegisteredMethod, config: "Method.Config", track: Track
 ) -> dict[str, Any]:
     """A preset counts as one change."""
-    usual = _track_defaults(method, track)
-    if isinstance(config, WithPresets):
-        usual |= config.presets.get(dict(config)["preset"], {})
     # Built without validation, because a plugin's setting may have no default.
-    return differences(config, config.model_construct(**usual))
+    usual = flat_values(config.model_construct())
+    usual |= _defaults(method, track, dict(config).get("preset"))
+    return {key: value for key, value in flat_values(config).items() if usual.get(key) != value}
 
 
-def _track_defaults(method: RegisteredMethod, track: Track) -> dict[str, Any]:
-    own = {name: field.default for name, field in method.cls.Config.model_fields.items()}
-    return track.defaults_for(method.name, own, is_built_in=method.source_hash is None)
+def _defaults(method: RegisteredMethod, track: Track, preset: Any) -> dict[str, Any]:
+    """Those that the track and the preset put in place of the method's own."""
+    cls = method.cls.Config
+    own = {name: field.default for name, field in cls.model_fields.items()}
+    defaults = track.defaults_for(method.name, own, is_built_in=method.source_hash is None)
+    return defaults | dict(cls.presets.get(preset, {}) if issubclass(cls, WithPresets) else {})
 
 
 def _choose_backbone(
