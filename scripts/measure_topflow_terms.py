@@ -95,8 +95,8 @@ def main(scenario: str, *settings: str) -> None:
     request = resolve(method, scenario, track="lite", assignments=assignments)
     metrics = metrics_of(announced(request).unsaved_run(seed=0))
     table = pd.DataFrame(measurements).set_index("update")
-    table.loc["median"] = table.median()
-    print(table.to_string(float_format="{:.3g}".format))
+    summary = table.iloc[[0, 1, -1]].T.assign(median=table.median())
+    print(summary.to_string(float_format="{:.3g}".format))
     print(metrics.headline)
 
 
