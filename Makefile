@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=2 --dist=worksteal
 HEADLINE_METHODS := er mvp coda_p topflow sit_clip
 
-.PHONY: install demo leaderboard test test-full test-slurm bench gpu-check lint format docs
+.PHONY: install demo leaderboard test test-full test-slurm bench gpu-check lint format docs screenshot
 
 install: $(VENV)/.installed
 
@@ -54,3 +54,7 @@ format: install
 
 docs: install
 	$(BIN)/python scripts/write_catalogue.py
+
+screenshot: leaderboard
+	chromium --headless --no-sandbox --hide-scrollbars --window-size=1200,760 \
+		--screenshot=docs/pictures/board.png leaderboard/site/boards/lite-cifar100-mid_blurry-*.html

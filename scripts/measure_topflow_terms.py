@@ -33,7 +33,7 @@ class MeasuredTopFlow(TopFlow):
         self.updates = 0
         self.gradients: dict[str, Tensor] = {}  # at the last measurement
         self.drift: dict[str, float] = {}
-        self.outputs: dict[nn.Module, Tensor] = {}  # of each module's first call in this update
+        self.outputs: dict[object, Tensor] = {}  # of each module's first call in this update
         for module in self.terms.modules():
             module.register_forward_hook(self._keep)
 

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from pydantic import BaseModel
+
 from ocl_bench.backbones.registry import BackboneSpec, find_backbone
 from ocl_bench.datasets.catalog import require_dataset
 from ocl_bench.datasets.store import Dataset
@@ -108,17 +110,18 @@ def method_changes(
 ) -> dict[str, Any]:
     """A preset counts as one change."""
     # Built without validation, because a plugin's setting may have no default.
-    usual = flat_values(config.model_construct())
+    usual = flat_values(method.cls.Config.model_construct())
     usual |= _defaults(method, track, dict(config).get("preset"))
     return {key: value for key, value in flat_values(config).items() if usual.get(key) != value}
 
 
 def _defaults(method: RegisteredMethod, track: Track, preset: Any) -> dict[str, Any]:
     """Those that the track and the preset put in place of the method's own."""
-    cls = method.cls.Config
+    cls: type[BaseModel] = method.cls.Config
     own = {name: field.default for name, field in cls.model_fields.items()}
     defaults = track.defaults_for(method.name, own, is_built_in=method.source_hash is None)
-    return defaults | dict(cls.presets.get(preset, {}) if issubclass(cls, WithPresets) else {})
+    presets = cls.presets if issubclass(cls, WithPresets) else {}
+    return defaults | dict(presets.get(preset, {}))
 
 
 def _choose_backbone(

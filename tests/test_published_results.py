@@ -1,0 +1,89 @@
+"""The records in results/ and tuning/, and the rates that the latter chose."""
+
+import subprocess
+from collections import defaultdict
+from pathlib import Path
+
+import pytest
+
+from ocl_bench.records.metrics import metrics_of
+from ocl_bench.runner.request import resolve
+from ocl_bench.settings import recorded_values
+from ocl_bench.sweeps.plan import plan_runs
+from ocl_bench.sweeps.suite import Block, load_suite
+from support import METHODS, REPOSITORY, load_records
+
+
+def committed(folder):
+    """A clone's owner may have made runs of their own there."""
+    command = ["git", "ls-files", f"{folder}/*.json"]
+    names = subprocess.run(command, cwd=REPOSITORY, capture_output=True, text=True).stdout.split()
+    return [REPOSITORY / name for name in names] or [REPOSITORY / folder]
+
+
+def planned(suite):
+    runs = []
+    for configuration, seed in plan_runs(load_suite(str(REPOSITORY / suite)), Block()):
+        request = configuration.resolve("cpu")
+        config = recorded_values(request.config)
+        runs.append((request.method.name, config, request.scenario.name, seed))
+    return runs
+
+
+def made(files):
+    runs = (record.run for record in load_records(files) if not record.run.method.source_hash)
+    return [(r.method.name, r.method.config, r.stream.scenario, r.stream.seed) for r in runs]
+
+
+@pytest.mark.parametrize("folder", ["results", "tuning"])
+def test_every_record_is_valid(cli, empty_home, folder):
+    result = cli("verify", "--no-run", *committed(folder))
+    assert result.exit_code == 0, result.stdout
+
+
+def test_a_published_row_has_todays_settings_and_all_its_seeds():
+    runs, suite = made(committed("results")), planned("results/leaderboard.toml")
+    assert [run for run in runs if run not in suite] == []
+    assert [run for run in runs if any((*run[:3], seed) not in runs for seed in (1, 2, 3))] == []
+
+
+def test_the_docs_name_each_method_that_is_not_on_the_main_board():
+    published = {run[0] for run in made(committed("results")) if run[2] == "mid_blurry"}
+    paragraphs = (REPOSITORY / "docs/results.md").read_text("utf-8").split("\n\n")
+    text = " ".join(each for each in paragraphs if each.startswith("**Not run"))
+    assert {method for method in METHODS if f"`{method}`" in text} == set(METHODS) - published
+
+
+def test_the_site_is_built_without_data_or_weights(cli, empty_home, monkeypatch):
+    monkeypatch.delattr("ocl_bench.backbones.registry.BackboneSpec.load")
+    assert "Skipping" not in cli("leaderboard", *committed("results")).stderr
+    boards = list(Path("leaderboard/site/boards").glob("*.html"))
+    assert (len(boards) >= 3, empty_home.exists()) == (True, False)
+    assert not any("without a picture" in board.read_text("utf-8") for board in boards)
+
+
+def test_tuning_made_its_suites_runs_and_none_on_a_test_split_or_a_tracks_seed():
+    records, runs = load_records(committed("tuning")), made(committed("tuning"))
+    assert {record.run.protocol.split for record in records} == {"validation"}
+    assert {run[3] for run in runs}.isdisjoint({1, 2, 3})
+    suites = planned("tuning/rates.toml") + planned("tuning/topflow.toml")
+    assert (len(runs), [run for run in suites if run not in runs]) == (len(suites), [])
+
+
+def test_lites_rates_are_the_grids_winners():
+    keys, grids = {"finetune": "backbone_lr", "ridge": "penalty"}, defaultdict(dict)
+    for record in load_records(committed("tuning")):
+        if record.run.stream.scenario == "mid_blurry":
+            name, metrics = record.run.method.name, metrics_of(record)
+            config = resolve(name, "cil", track="paper").config.model_dump()
+            value = (config | record.run.method.config)[keys.get(name, "lr")]
+            grids[name][value] = metrics.a_auc or metrics.a_last
+    assert len(grids) == 18
+    for name, scores in grids.items():
+        default, chosen = (
+            getattr(resolve(name, "cil", track=track).config, keys.get(name, "lr"))
+            for track in ("paper", "lite")
+        )
+        assert sorted(scores) == pytest.approx([default * factor for factor in (0.25, 1, 4, 16)])
+        best = max(scores, key=scores.get)
+        assert chosen == (best if scores[best] >= scores[default] + 1 else default), name
