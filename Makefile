@@ -55,6 +55,7 @@ format: install
 docs: install
 	$(BIN)/python scripts/write_catalogue.py
 
+# Chromium's sandbox does not start as root, as in a container.
 screenshot: leaderboard
-	chromium --headless --no-sandbox --hide-scrollbars --window-size=1200,760 \
+	chromium --headless $$([ $$(id -u) != 0 ] || echo --no-sandbox) --hide-scrollbars --window-size=1200,760 \
 		--screenshot=docs/pictures/board.png leaderboard/site/boards/lite-cifar100-mid_blurry-*.html

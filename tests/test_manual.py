@@ -76,7 +76,8 @@ def test_a_pages_commands_work_in_their_order(cli, clone, page):
 @pytest.mark.parametrize("page", PAGES)
 def test_each_make_target_exists(page):
     targets = set(re.findall(r"^([\w-]+):", text_of("Makefile"), re.MULTILINE))
-    assert set(re.findall(r"(?:^|`)make ([\w-]+)", text_of(page), re.MULTILINE)) <= targets
+    in_blocks = {words[1] for words in commands_of(page) if words[0] == "make"}
+    assert in_blocks | set(re.findall(r"`make ([\w-]+)", text_of(page))) <= targets
 
 
 def anchors_of(file):
