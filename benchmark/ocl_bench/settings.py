@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from enum import Enum
 from typing import Any, ClassVar, Literal, TypeVar, get_args, get_origin
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 from pydantic_core import to_jsonable_python
 
 from ocl_bench.errors import UserError, suggestion
@@ -26,6 +26,12 @@ class WithPresets(Settings):
 
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
 
+    @model_validator(mode="before")
+    @classmethod
+    def _apply_preset(cls, given: dict[str, Any]) -> dict[str, Any]:
+        preset = cls.presets.get(given.get("preset", ""))
+        return _nested(cls, preset, flatten(given)) if preset else given
+
 
 def added(default: Any, **constraints: Any) -> Any:
     """A setting that a released method has gained, whose `default` is the earlier behaviour.
@@ -44,6 +50,13 @@ def recorded_values(model: BaseModel) -> dict[str, Any]:
         elif isinstance(value, Settings) and name in values:
             values[name] = recorded_values(value)
     return values
+
+
+def from_recorded(model: type[M], section: str, values: Mapping[str, Any]) -> M:
+    """Undo `recorded_values`. What it left out is spelled out, or a preset would fill the gap."""
+    fields = model.model_fields.items()
+    left_out = {name: field.default for name, field in fields if field.json_schema_extra == _ADDED}
+    return configure(model, section, left_out, values)
 
 
 def parse_assignments(
@@ -94,20 +107,8 @@ def as_seeds(seed: int | Iterable[int]) -> list[int]:
 
 def configure(model: type[M], section: str, *layers: Mapping[str, Any]) -> M:
     """Build `model` from layers of dotted keys. Later layers win."""
-    fields: dict[str, Any] = {}
-    for layer in layers:
-        for key, value in layer.items():
-            *parents, leaf = key.split(".")
-            target = fields
-            if parents and parents[0] not in fields:
-                # Start from the field's own default, which may differ from its class's.
-                default = model.model_fields[parents[0]].get_default(call_default_factory=True)
-                fields[parents[0]] = default.model_dump() if isinstance(default, BaseModel) else {}
-            for parent in parents:
-                target = target.setdefault(parent, {})
-            target[leaf] = value
     try:
-        return model.model_validate(fields)
+        return model.model_validate(_nested(model, *layers))
     except ValidationError as error:
         problem = error.errors()[0]
         key = ".".join([section, *(part for part in problem["loc"] if isinstance(part, str))])
@@ -118,6 +119,23 @@ def configure(model: type[M], section: str, *layers: Mapping[str, Any]) -> M:
         elif problem["type"] == "missing":
             raise UserError(f"{key} has no default. Give --set {key}=VALUE.") from error
         raise UserError(f"Bad value{given} for {key}: {reason}.") from error
+
+
+def _nested(model: type[BaseModel], *layers: Mapping[str, Any]) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for layer in layers:
+        for key, value in layer.items():
+            *parents, leaf = key.split(".")
+            target = fields
+            if parents and parents[0] not in fields:
+                # Start from the field's own default, which may differ from its class's.
+                field = model.model_fields.get(parents[0])
+                default = field and field.get_default(call_default_factory=True)
+                fields[parents[0]] = default.model_dump() if isinstance(default, BaseModel) else {}
+            for parent in parents:
+                target = target.setdefault(parent, {})
+            target[leaf] = value
+    return fields
 
 
 def differences(changed: BaseModel, original: BaseModel) -> dict[str, Any]:

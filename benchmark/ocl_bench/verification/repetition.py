@@ -20,7 +20,7 @@ from ocl_bench.runner.experiment import Experiment
 from ocl_bench.runner.method_file import split_file_name
 from ocl_bench.runner.methods import RegisteredMethod, find_method
 from ocl_bench.runner.request import Request, method_changes
-from ocl_bench.settings import configure
+from ocl_bench.settings import configure, from_recorded
 from ocl_bench.streams.scenarios import find_scenario
 from ocl_bench.tracks import load_track
 from ocl_bench.verification.consistency import require_listed
@@ -93,7 +93,7 @@ def _request(run: RunInfo, given: Whereabouts, device: torch.device) -> Request:
             + ". Install or check out the code that made it"
         )
     track = load_track(run.track.name)
-    config = configure(method.cls.Config, "method", run.method.config)
+    config = from_recorded(method.cls.Config, "method", run.method.config)
     require_listed(run, "method", *(method_changes(method, config, t) for t in track.revisions()))
     try:
         precision = hardware.choose_precision(run.protocol.precision, device)
