@@ -22,6 +22,14 @@ if TYPE_CHECKING:
 Report = dict[str, Any]
 
 
+class _OutOfTime(KeyboardInterrupt):
+    """Once a plain one has left an `exec`, Python exits by SIGINT, even if it was caught."""
+
+
+def _interrupt(*_: object) -> None:
+    raise _OutOfTime
+
+
 @click.command()
 @click.option("--device", default="cuda", help="cuda, cuda:N, or cpu to try out the check itself.")
 @click.option("--method", "methods", multiple=True, help="Only these.  [default: all]")
@@ -37,14 +45,16 @@ def main(device: str, methods: tuple[str, ...], seconds: int, out: Path) -> None
         with atomic_path(out) as partial:
             partial.write_text(text + "\n", encoding="utf-8")
 
-    signal.signal(signal.SIGALRM, signal.default_int_handler)
-    # Again and again, because a library may swallow one interrupt.
-    signal.setitimer(signal.ITIMER_REAL, seconds, 10)
+    signal.signal(signal.SIGALRM, _interrupt)
     with tempfile.TemporaryDirectory() as scratch:
         os.environ.update(OCL_BENCH_HOME=scratch, HF_HUB_OFFLINE="1")
         try:
             for _ in _stages(device, methods, Path(scratch), report):
                 write()  # a crash inside CUDA must not cost what is known so far
+                if (left := start + seconds - monotonic()) <= 0:
+                    raise _OutOfTime
+                # Again and again, because a library may swallow one interrupt.
+                signal.setitimer(signal.ITIMER_REAL, left, 10)
         except UserError as error:
             raise click.ClickException(str(error)) from error
         except KeyboardInterrupt:
@@ -77,6 +87,7 @@ def _stages(
     if not names:
         raise UserError("No method is registered. Install ocl-bench into this environment.")
     report |= {"device": hardware.describe(device), "torch": torch.__version__, "scale": scale}
+    yield  # no alarm before this: an interrupted import may raise something else
     benchmarked = [name for name in METHODS if name in names]
     for name in benchmarked:
         _check(name, scale, device, report)
