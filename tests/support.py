@@ -96,11 +96,12 @@ def table(sizes):
     return LabelTable.from_counts(sizes, classes, domains)
 
 
+def code_blocks(page, language):
+    return re.findall(f"```{language}\n(.*?)```", (REPOSITORY / page).read_text("utf-8"), re.DOTALL)
+
+
 def documented_code(page, containing, language="python"):
-    blocks = re.findall(
-        f"```{language}\n(.*?)```", (REPOSITORY / page).read_text("utf-8"), re.DOTALL
-    )
-    return next(block for block in blocks if containing in block)
+    return next(block for block in code_blocks(page, language) if containing in block)
 
 
 class FileHandler(SimpleHTTPRequestHandler):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from support import REPOSITORY, documented_code
+from support import REPOSITORY, code_blocks, documented_code
 
 PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in REPOSITORY.glob("docs/*.md"))]
 # These need a network, a cluster, or files that only their user has.
@@ -28,7 +28,7 @@ def text_of(page):
 
 
 def commands_of(page):
-    blocks = re.findall("```sh\n(.*?)```", text_of(page), re.DOTALL)
+    blocks = code_blocks(page, "sh")
     lines = re.split("\n| && ", "".join(blocks).replace("\\\n", ""))
     return [shlex.split(line, comments=True) for line in lines if line.strip()]
 

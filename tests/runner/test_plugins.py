@@ -2,14 +2,13 @@
 
 import importlib
 import json
-import re
 import sys
 from pathlib import Path
 
 import pytest
 
 from ocl_scenarios.manifest import Manifest
-from support import COLOURS, METHODS, REPOSITORY, load_records
+from support import COLOURS, METHODS, code_blocks, load_records
 
 TEMPLATE = """
 import random, numpy, torch
@@ -163,8 +162,7 @@ def test_two_methods_of_one_name_are_an_error(install, run):
 
 
 def test_the_manuals_example_plugin_learns(install, run, cli):
-    manual = (REPOSITORY / "docs" / "writing-a-method.md").read_text(encoding="utf-8")
-    install(source=re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1])
+    install(source=code_blocks("docs/writing-a-method.md", "python")[0])
     run("mine", "--set", "method.neighbours=3")
     [result] = runs(cli)
     assert result["a_last"] > 90

@@ -120,6 +120,7 @@ def _defaults(method: RegisteredMethod, track: Track, preset: Any) -> dict[str, 
     cls: type[BaseModel] = method.cls.Config
     own = {name: field.default for name, field in cls.model_fields.items()}
     defaults = track.defaults_for(method.name, own, is_built_in=method.source_hash is None)
+    # The config applies its preset too, but would take the track's values for given ones.
     presets = cls.presets if issubclass(cls, WithPresets) else {}
     return defaults | dict(presets.get(preset, {}))
 
