@@ -19,7 +19,8 @@ class Protocol(Settings):
     test_per_category: PositiveInt | None = None
 
     image_size: int = Field(ge=1, le=1024)
-    interpolation: Literal["bilinear", "bicubic"]
+    # `bilinear_8bit` rounds the images that are not augmented, as Pillow does in the releases.
+    interpolation: Literal["bilinear", "bilinear_8bit", "bicubic"]
     # For pixels from 0 to 1. None means what the backbone's weights expect.
     mean: tuple[_Level, _Level, _Level] | None = None
     std: tuple[_Spread, _Spread, _Spread] | None = None

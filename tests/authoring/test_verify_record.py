@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from ocl_bench.records.folder import read_record
+from ocl_bench.reporting.command import repeat_command
 from support import REPOSITORY, documented_code
 
 
@@ -143,6 +144,20 @@ def test_a_record_from_before_lites_rates_were_tuned_is_still_confirmed(cli, mad
 
     assert "every count is the same" in cli("verify", made_at(1e-3)).stdout
     assert "mislabelled" in cli("verify", made_at(6e-3)).stdout
+
+
+def test_a_paper_record_from_before_test_images_were_rounded_is_still_confirmed(cli, made, colours):
+    def made_with(interpolation):
+        shutil.rmtree("results", ignore_errors=True)
+        setting = f"--set=protocol.interpolation={interpolation}"
+        file = made("--track=paper", f"--dataset={colours}", setting, method="ncm")
+        edit(file, lambda record: record["run"]["changes"].pop("protocol.interpolation"))
+        return file
+
+    file = made_with("bilinear")
+    assert "every count is the same" in cli("verify", file).stdout
+    assert "protocol.interpolation=bilinear " in repeat_command(read_record(file).run, [2]).text
+    assert "mislabelled" in cli("verify", made_with("bicubic")).stdout
 
 
 def test_a_setting_that_undoes_part_of_a_preset_is_repeated_as_it_ran(cli, made):

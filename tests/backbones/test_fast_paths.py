@@ -19,6 +19,7 @@ from ocl_bench.backbones.block import Attachment
 from ocl_bench.backbones.image_tower import FrozenPass
 from ocl_bench.backbones.preprocessing import Preprocessing
 from ocl_bench.parts.lora import Lora
+from ocl_bench.tracks import load_track
 from support import noise
 
 WIDTH = 192
@@ -139,6 +140,20 @@ def test_batched_resizing_equals_pillows(interpolation, size):
     ours = prepare(pil_to_tensor(image)[None])[0]
     # Pillow rounds to whole grey levels after each axis.
     assert_close(255 * (ours * std + mean), resized.float(), atol=1.2, rtol=0)
+
+
+@pytest.mark.parametrize("shape", [(32, 32), (28, 32), (224, 224)])
+def test_the_paper_track_tests_on_pillows_very_pixels_and_augments_unrounded_ones(shape):
+    image = Image.fromarray(noise(0, shape, spread=60))
+    interpolation = load_track("paper").protocol["interpolation"]
+    prepare, unrounded = (
+        Preprocessing(224, each, (0, 0, 0), (1 / 255,) * 3, torch.device("cpu"))
+        for each in (interpolation, "bilinear")
+    )
+    pixels = pil_to_tensor(image)[None]
+    resized = pil_to_tensor(image.resize((224, 224), Image.Resampling.BILINEAR))
+    assert_close(prepare(pixels)[0], resized.float(), atol=1e-3, rtol=0)
+    assert torch.equal(prepare.resize(pixels), unrounded.resize(pixels))
 
 
 @pytest.mark.skipif(not cpu_products._HAS_FAST_CONVOLUTIONS, reason="this CPU does not use them")

@@ -38,7 +38,7 @@ class MetaSource:
 def on_meta(rig, method, *settings):
     built = rig(method, "protocol.augment=true", "protocol.autoaugment=cifar10", *settings)
     experiment, meta = built.experiment, torch.device("meta")
-    preprocess = Preprocessing(28, "bilinear", (0.5,) * 3, (0.5,) * 3, meta)
+    preprocess = Preprocessing(28, "bilinear_8bit", (0.5,) * 3, (0.5,) * 3, meta)
     context = Context(experiment.backbone.to(meta), preprocess, experiment.protocol, meta, seed=1)
     built.pool = MetaSource(context)
     built.method = type(built.method)(experiment.request.config, context).to(meta)

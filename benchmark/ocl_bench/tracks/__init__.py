@@ -25,6 +25,7 @@ class Track(Settings):
     by_method: dict[str, Changes] = Field(default_factory=dict)
     earlier_by_method: tuple[dict[str, Changes], ...] = ()  # in earlier releases
     protocol: Changes
+    earlier_protocols: tuple[Changes, ...] = ()  # where earlier releases differed from it
     datasets: dict[str, Changes] = Field(default_factory=dict)  # changes to the protocol
 
     def protocol_for(self, dataset: str) -> Changes:
@@ -42,7 +43,9 @@ class Track(Settings):
 
     def revisions(self) -> list["Track"]:
         """Itself, and then as earlier releases had it."""
-        return [self, *(self.model_copy(update={"by_method": b}) for b in self.earlier_by_method)]
+        earlier = [{"by_method": table} for table in self.earlier_by_method]
+        earlier += [{"protocol": self.protocol | changes} for changes in self.earlier_protocols]
+        return [self, *(self.model_copy(update=update) for update in earlier)]
 
 
 def track_files() -> dict[str, Path]:

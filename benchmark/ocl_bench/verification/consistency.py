@@ -57,9 +57,11 @@ def _check_labels(run: RunInfo) -> None:
     is_other_data = known and known.fingerprint not in (None, run.stream.dataset_fingerprint)
     if is_other_data and not any(map(is_departure, run.dataset.notes)):
         raise UserError(f"its data is called {run.dataset.name}, and is not that dataset")
-    usual = load_track(run.track.name).protocol_for(run.dataset.name)
-    changed = differences(run.protocol, Protocol(**usual | {"precision": run.protocol.precision}))
-    require_listed(run, "protocol", changed)
+    usual = (
+        Protocol(**track.protocol_for(run.dataset.name) | {"precision": run.protocol.precision})
+        for track in load_track(run.track.name).revisions()
+    )
+    require_listed(run, "protocol", *(differences(run.protocol, each) for each in usual))
     if cls := SCENARIOS.get(run.stream.scenario):
         parameters = cls.model_construct(**run.stream.parameters)
         require_listed(run, "scenario", differences(parameters, cls.model_construct()))
