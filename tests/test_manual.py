@@ -36,7 +36,7 @@ def commands_of(page):
 @pytest.fixture
 def clone(cli, colours, empty_home, plugin):
     """The clone's results and the reader's own files, with tiny stand-ins for the datasets."""
-    for folder in ("results", "tuning"):
+    for folder in ("results", "tuning", "reproduction"):
         shutil.copytree(REPOSITORY / folder, folder, ignore=shutil.ignore_patterns("demo*"))
     shutil.copytree(colours, "my_images")
     method = documented_code("docs/writing-a-method.md", "class Mine")
@@ -112,3 +112,15 @@ def test_the_readmes_results_are_the_published_ones(cli):
             for scenario in ("mid_blurry", "si_blurry", "online_vil")
         ]
         assert [cell.strip() for cell in cells.split("|")] == measured, method
+
+
+def test_frozen_clips_figures_are_the_records(cli):
+    rows = json.loads(cli("report", REPOSITORY / "reproduction", "--format=json").stdout)
+    measured = []
+    for row in rows:
+        metric = "a_avg" if row["scenario"] == "cil" else "a_auc"
+        mean, std, last = row[f"{metric}_mean"], row[f"{metric}_std"], row["a_last_mean"]
+        measured.append((row["scenario"], f"{mean:.2f} ± {std:.2f}", f"{last:.2f}"))
+    line = r"^\| \d \| `(\w+)`[^|]*\|[^|]*\| ([^|]*) \|[^|]*\| ([^|]*) \|$"
+    assert sorted(re.findall(line, text_of("docs/papers.md"), re.MULTILINE)) == sorted(measured)
+    assert {row["n"] for row in rows} == {5}

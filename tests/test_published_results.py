@@ -1,4 +1,4 @@
-"""The records in results/ and tuning/, and the rates that the latter chose."""
+"""The records in results/, reproduction/ and tuning/, and the rates that the last chose."""
 
 import subprocess
 from collections import defaultdict
@@ -35,7 +35,7 @@ def made(files):
     return [(r.method.name, r.method.config, r.stream.scenario, r.stream.seed) for r in runs]
 
 
-@pytest.mark.parametrize("folder", ["results", "tuning"])
+@pytest.mark.parametrize("folder", ["results", "tuning", "reproduction"])
 def test_every_record_is_valid(cli, empty_home, folder):
     result = cli("verify", "--no-run", *committed(folder))
     assert result.exit_code == 0, result.stdout

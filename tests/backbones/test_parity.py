@@ -112,6 +112,17 @@ def test_real_transformers_checkpoints(name, repository, size):
     assert backbone.mean == ((0.5, 0.5, 0.5) if "vit" in name else (0.485, 0.456, 0.406))
 
 
+@pytest.mark.full  # 600 MB
+@pytest.mark.real_weights
+def test_openais_clip_by_its_name():
+    backbone = find_backbone("clip_vit_b16").load()
+    model = open_clip.create_model("ViT-B-16-quickgelu", "openai").eval()
+    inputs = torch.randn(2, 3, 224, 224)
+    assert_same(backbone.image(inputs).features, model.encode_image(inputs))
+    assert_same(backbone.text(PROMPTS), model.encode_text(open_clip.tokenize(PROMPTS)))
+    assert backbone.logit_scale == pytest.approx(100, abs=0.01)
+
+
 @pytest.mark.real_weights
 def test_pocket_clip_is_open_clips_text_tower_and_knows_its_words():
     added = pocket_clip.additions()
