@@ -16,7 +16,9 @@ if TYPE_CHECKING:
 class BackboneSpec:
     name: str  # for records, so never a path
     # A module with `load(model, weights)`, imported on demand: each library takes seconds.
-    loader: Literal["from_open_clip", "from_timm", "from_transformers", "pocket_clip", "toy_clip"]
+    loader: Literal[
+        "from_open_clip", "from_timm", "from_transformers", "google_vit", "pocket_clip", "toy_clip"
+    ]
     model: str
     title: str = ""
     weights: Weights = "published"
@@ -51,6 +53,9 @@ BACKBONES = {
             "clip_vit_b16", "from_open_clip", "ViT-B-16-quickgelu/openai", "OpenAI's CLIP ViT-B/16"
         ),
         BackboneSpec(
+            "clip_vit_b32", "from_open_clip", "ViT-B-32-quickgelu/openai", "OpenAI's CLIP ViT-B/32"
+        ),
+        BackboneSpec(
             "dinov2_s",
             "from_transformers",
             "facebook/dinov2-small",
@@ -75,7 +80,10 @@ BACKBONES = {
             note="toy_clip is tiny and random, so its scores say nothing about a method.",
         ),
         BackboneSpec(
-            "vit_b16", "from_timm", "vit_base_patch16_224.orig_in21k", "ViT-B/16, ImageNet-21k"
+            "vit_b16", "google_vit", "vit_base_patch16_224.orig_in21k", "ViT-B/16, ImageNet-21k"
+        ),
+        BackboneSpec(
+            "vit_s16", "from_timm", "vit_small_patch16_224.augreg_in21k", "ViT-S/16, ImageNet-21k"
         ),
     )
 }

@@ -28,5 +28,5 @@ def loading(name: str, weights: Weights) -> Iterator[None]:
             "You can:\n"
             "  - check the connection to huggingface.co (a mirror goes in HF_ENDPOINT);\n"
             "  - download them elsewhere and pass --weights PATH;\n"
-            "  - choose another --backbone, or --track lite, which uses smaller models."
+            "  - choose another --backbone, or --track lite, whose models need only 88 MB."
         ) from error
