@@ -41,7 +41,8 @@ def test_a_built_in_suite_is_valid_without_data_or_weights(cli, empty_home, monk
     monkeypatch.delattr("ocl_bench.backbones.registry.BackboneSpec.load")
     result = cli("sweep", suite, "--dry-run", "--set=protocol.precision=fp16")
     assert (result.exit_code, empty_home.exists()) == (0, False), result.stderr
-    counts = {"demo": 15, "lite": 63, "paper": 105, "sit/table1": 150, "topflow/table2": 180}
+    counts = {"demo": 15, "lite": 63, "compact": 63, "paper": 105}
+    counts |= {"sit/table1": 150, "topflow/table2": 180}
     if suite in counts:  # test_paper_suites.py holds each of the others to its table
         assert len(set(result.stdout.splitlines())) == counts[suite]
 

@@ -21,7 +21,9 @@ METHOD_HELP = "One of `ocl-bench list methods`, or path/to/file.py:Class."
 SEED = click.IntRange(0, 2**32 - 1)
 
 scenario = click.option("--scenario", required=True, help="See `ocl-bench list scenarios`.")
-track = click.option("--track", help="paper, lite or demo.  [default: paper on a GPU, else demo]")
+track = click.option(
+    "--track", help="paper, compact, lite or demo.  [default: paper on a GPU, else demo]"
+)
 dataset = click.option("--dataset", help="A registered name or a path.  [default: the track's]")
 backbone = click.option(
     "--backbone", help="See `ocl-bench list backbones`.  [default: the track's]"
