@@ -6,15 +6,16 @@ from collections.abc import Iterable, Mapping
 from enum import Enum
 from typing import Any, ClassVar, Literal, TypeVar, get_args, get_origin
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic_core import to_jsonable_python
 
 from ocl_bench.errors import UserError, suggestion
+from ocl_scenarios.identity import added as added
+from ocl_scenarios.identity import added_defaults, identifying_values
 
 M = TypeVar("M", bound=BaseModel)
 
 MAX_SEED = 2**32 - 1  # NumPy's
-_ADDED: dict[str, Any] = {"added after its release": True}
 
 
 class Settings(BaseModel):
@@ -33,30 +34,13 @@ class WithPresets(Settings):
         return _nested(cls, preset, flatten(given)) if preset else given
 
 
-def added(default: Any, **constraints: Any) -> Any:
-    """A setting that a released method has gained, whose `default` is the earlier behaviour.
-
-    Records leave it out while it has that value, so a run keeps its id and its row.
-    """
-    return Field(default, json_schema_extra=_ADDED, **constraints)
-
-
 def recorded_values(model: BaseModel) -> dict[str, Any]:
-    values = json_values(model)
-    for name, field in type(model).model_fields.items():
-        value = getattr(model, name)
-        if field.json_schema_extra == _ADDED and value == field.default:
-            del values[name]
-        elif isinstance(value, Settings) and name in values:
-            values[name] = recorded_values(value)
-    return values
+    return identifying_values(model, json_values(model))
 
 
 def from_recorded(model: type[M], section: str, values: Mapping[str, Any]) -> M:
     """Undo `recorded_values`. What it left out is spelled out, or a preset would fill the gap."""
-    fields = model.model_fields.items()
-    left_out = {name: field.default for name, field in fields if field.json_schema_extra == _ADDED}
-    return configure(model, section, left_out, values)
+    return configure(model, section, added_defaults(model), values)
 
 
 def parse_assignments(

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import BaseModel, ConfigDict
 
+from ocl_scenarios.identity import identifying_values
 from ocl_scenarios.labels import Ints, LabelTable
 from ocl_scenarios.scenario import Scenario
 
@@ -68,7 +69,7 @@ class Manifest:
             format_version=FORMAT_VERSION,
             scenario=scenario.name,
             scenario_version=scenario.version,
-            parameters=scenario.model_dump(mode="json"),
+            parameters=identifying_values(scenario),
             seed=seed,
             dataset_fingerprint=fingerprint,
             content_hash=_content_hash(table),
