@@ -4,15 +4,17 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from ocl_bench.settings import Settings
+from ocl_bench.settings import Settings, added
 
 _Level = Annotated[float, Field(ge=0, le=1)]
 _Spread = Annotated[float, Field(gt=0, le=1)]
 
 
 class Protocol(Settings):
+    """Declare a new field with `added`, so that the runs made without it keep their ids."""
+
     # What is scored. `validation` is carved from the training split, which shrinks by it.
-    split: Literal["test", "validation"] = "test"
+    split: Literal["test", "validation"] = added("test")
 
     # At most this many samples of each (domain, class) pair. None means all.
     train_per_category: PositiveInt | None = None
@@ -34,4 +36,7 @@ class Protocol(Settings):
     flip: bool = True
 
     eval_period: PositiveInt
+    # Every evaluation but the last tests only this many images of each class. None means all.
+    eval_per_class: int | None = added(None, ge=1)
+
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"

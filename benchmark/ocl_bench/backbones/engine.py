@@ -26,7 +26,8 @@ class Engine:
     """Shared by a backbone's towers and by all its copies."""
 
     dtype: torch.dtype = torch.float32
-    flops: int = 0
+    flops: int = 0  # the towers', from their shapes
+    all_flops: int = 0  # of every network, while the runner counts them
     # Told each tower's output, while an analysis looks at what a method computes.
     listener: Callable[[object, object], None] | None = field(default=None, repr=False)
     _compiled: Callable[..., Tensor] | None = field(default=None, repr=False)
@@ -53,11 +54,11 @@ class Engine:
 
     @contextmanager
     def uncounted(self) -> Iterator[None]:
-        before = self.flops
+        before = self.flops, self.all_flops
         try:
             yield
         finally:
-            self.flops = before
+            self.flops, self.all_flops = before
 
     def announced(self, tower: object, output: T) -> T:
         if self.listener is not None:

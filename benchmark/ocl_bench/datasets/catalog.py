@@ -119,9 +119,14 @@ def with_fingerprint(fingerprint: str) -> Dataset | None:
 
 def notes_on(dataset: Dataset) -> tuple[str, ...]:
     """What a reader of results on this dataset should know."""
-    known = KNOWN_DATASETS.get(dataset.name)
-    departure = known.departure(dataset.header) if known else None
+    departure = departure_of(dataset)
     return (departure, *dataset.header.notes) if departure else dataset.header.notes
+
+
+def departure_of(dataset: Dataset) -> str | None:
+    """How it differs from the built-in dataset whose name it has, if it does."""
+    known = KNOWN_DATASETS.get(dataset.name)
+    return known.departure(dataset.header) if known else None
 
 
 def _is_declared(name: str) -> bool:

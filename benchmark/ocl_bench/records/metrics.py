@@ -1,12 +1,19 @@
-"""The papers' metrics, in percent, from per-class counts."""
+"""The metrics, in percent, from per-class counts. docs/protocol.md defines them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import zip_longest
+from functools import cached_property
 from statistics import fmean
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
 
 from ocl_bench.records.record import Counts, Evaluation, Record
 from ocl_leaderboard.text import percent
+from ocl_scenarios.labels import Ints
+
+Floats = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
@@ -14,12 +21,74 @@ class Metrics:
     a_auc: float | None
     a_last: float
     a_avg: float | None
-    forgetting: float | None
+    forgetting: float | None  # by class
     curve: list[tuple[int, float]]  # (samples seen, accuracy) at the periodic evaluations
+    task_forgetting: float | None = None
+    bwt: float | None = None
+    worst_case: float | None = None
 
     @property
     def headline(self) -> str:
         return f"A_auc {percent(self.a_auc)}  A_last {percent(self.a_last)}"
+
+    @property
+    def scores(self) -> dict[str, float]:
+        """Those that the run has."""
+        return {name: value for name, value in vars(self).items() if isinstance(value, float)}
+
+
+@dataclass(frozen=True)
+class History:
+    """A run's counts as two tables, [evaluations, classes]. An unseen class has a total of 0."""
+
+    evaluations: Sequence[Evaluation]  # for when they were made; their own counts are not read
+    correct: Ints
+    total: Ints
+    is_sampled: bool  # some evaluation tested only part of a class
+
+    @classmethod
+    def of(cls, evaluations: Sequence[Evaluation]) -> Self:
+        sizes = evaluations[-1].total
+        correct, total = np.zeros((2, len(evaluations), len(sizes)), dtype=np.int64)
+        for row, evaluation in enumerate(evaluations):
+            seen = len(evaluation.total)
+            correct[row, :seen], total[row, :seen] = evaluation.correct, evaluation.total
+        return cls(evaluations, correct, total, bool(((total > 0) & (total < total[-1])).any()))
+
+    @cached_property
+    def estimated(self) -> tuple[Floats, Floats]:
+        """`correct` and `total`, scaled up to each class's whole test set.
+
+        A class then weighs as it does in a full evaluation, so a sampled accuracy is unbiased.
+        """
+        factor = self.total[-1] / self.total.clip(min=1)
+        return self.correct * factor, self.total * factor
+
+    @cached_property
+    def accuracies(self) -> dict[int, float]:
+        """By evaluation. Early on, the seen classes may all lack test images; those have none."""
+        correct, total = (table.sum(1).tolist() for table in self.estimated)
+        return {row: 100 * correct[row] / size for row, size in enumerate(total) if size}
+
+    @cached_property
+    def task_ends(self) -> list[int]:
+        return [row for row, evaluation in enumerate(self.evaluations) if evaluation.task_end]
+
+    @cached_property
+    def tasks(self) -> dict[int, slice]:
+        """The classes that first appeared in each task, by the evaluation at its end.
+
+        A task that brought no class with test images is left out.
+        """
+        seen = [0, *(len(self.evaluations[row].total) for row in self.task_ends)]
+        spans = zip(self.task_ends, map(slice, seen, seen[1:]), strict=True)
+        return {row: classes for row, classes in spans if self.total[row, classes].any()}
+
+    def on_classes(self, classes: slice) -> Floats:
+        """The accuracy on some classes at every evaluation; NaN where none was tested."""
+        correct, total = (table[:, classes].sum(1) for table in self.estimated)
+        accuracies: Floats = 100 * correct / np.where(total > 0, total, np.nan)
+        return accuracies
 
 
 def accuracy(counts: Counts) -> float:
@@ -36,25 +105,58 @@ def metrics_of(record: Record) -> Metrics:
 
 
 def compute_metrics(evaluations: Sequence[Evaluation]) -> Metrics:
-    # Early on, the seen classes may all lack test images. Such a point has no accuracy.
-    scored = [evaluation for evaluation in evaluations if sum(evaluation.total)]
-    curve = [(point.samples_seen, accuracy(point)) for point in scored if point.periodic]
-    task_ends = [evaluation for evaluation in scored if evaluation.task_end]
-    a_last = accuracy(task_ends[-1])
+    return metrics_from(History.of(evaluations))
+
+
+def metrics_from(history: History) -> Metrics:
+    points = [(history.evaluations[row], value) for row, value in history.accuracies.items()]
+    curve = [(point.samples_seen, value) for point, value in points if point.periodic]
+    at_task_ends = [value for point, value in points if point.task_end]
     return Metrics(
-        a_auc=fmean(value for _, value in curve) if curve else a_last,
-        a_last=a_last,
-        a_avg=fmean(map(accuracy, task_ends)),
-        forgetting=_forgetting(task_ends),
+        a_auc=fmean(value for _, value in curve) if curve else at_task_ends[-1],
+        a_last=at_task_ends[-1],
+        a_avg=fmean(at_task_ends),
+        # The best or worst of noisy accuracies is biased, so a sampled run has no such metric.
+        forgetting=None if history.is_sampled else _class_forgetting(history),
         curve=curve,
+        **_by_task(history),
     )
 
 
-def _forgetting(task_ends: Sequence[Evaluation]) -> float | None:
+def task_matrix(record: Record) -> list[list[float | None]]:
+    """R[i][j], the accuracy after task i on the classes that first appeared in task j.
+
+    It is None above the diagonal, and for a task that brought no class with test images. Unless
+    two tasks did, the matrix is empty.
+    """
+    history = History.of(record.outcome.evaluations)
+    if len(history.tasks) < 2:
+        return []
+    columns = {end: history.on_classes(classes) for end, classes in history.tasks.items()}
+    return [
+        [float(columns[j][i]) if j in columns and j <= i else None for j in history.task_ends]
+        for i in history.task_ends
+    ]
+
+
+def _class_forgetting(history: History) -> float | None:
     """A class's best earlier accuracy minus its last, averaged over those that were ever right."""
-    *earlier, last = task_ends
-    bests = map(max, zip_longest(*(end.correct for end in earlier), fillvalue=0))
-    # A class's total is the same at every evaluation. Classes that arrived last have no best.
-    classes = zip(bests, last.correct, last.total, strict=False)
-    drops = [100 * (best - correct) / total for best, correct, total in classes if best]
-    return fmean(drops) if drops else None
+    best = history.correct[history.task_ends[:-1]].max(0, initial=0)
+    known = best > 0
+    drops = 100 * (best - history.correct[-1])[known] / history.total[-1, known]
+    return fmean(drops.tolist()) if known.any() else None
+
+
+def _by_task(history: History) -> dict[str, float]:
+    if len(history.tasks) < 2:
+        return {}
+    last, drops, transfers, lowest = history.task_ends[-1], [], [], []
+    for end, classes in history.tasks.items():
+        accuracies = history.on_classes(classes)
+        best = max(accuracies[row] for row in history.task_ends if row >= end)
+        drops.append(best - accuracies[last])  # Mai et al., 2022: the last task counts, with 0
+        if end != last:
+            transfers.append(accuracies[last] - accuracies[end])  # Lopez-Paz and Ranzato, 2017
+        lowest.append(accuracies[min(end + 1, last) :].min())  # De Lange et al., 2023
+    extremes = {"task_forgetting": fmean(drops), "worst_case": fmean(lowest)}
+    return {"bwt": fmean(transfers)} | ({} if history.is_sampled else extremes)

@@ -1,5 +1,6 @@
 """The record format. It holds counts, never a path, a host name or a user name."""
 
+import re
 from operator import gt
 from typing import Annotated, Any, Literal, Self
 
@@ -7,14 +8,20 @@ from pydantic import Field, model_validator
 
 from ocl_bench.files import hash_of
 from ocl_bench.protocol import Protocol
-from ocl_bench.settings import Settings
+from ocl_bench.settings import Settings, added
+from ocl_scenarios.identity import identifying_values
 from ocl_scenarios.manifest import ManifestHeader
 
-# Each field with a default came after version 1. Its default is what earlier versions meant, and is
-# left out of the hashes, so a run has the same id and board in every version.
-FORMAT_VERSION = 3
+# Each field with a default came after version 1, and its default is what earlier versions meant.
+# Those that enter the hashes are declared with `added`, so ids and boards never change.
+FORMAT_VERSION = 4
+JACKKNIFE_GROUPS = 50
 
 _Size = Annotated[int, Field(ge=0, lt=10**30)]
+# For each group of test images, a score without the group minus the score, in points.
+_Shifts = Annotated[
+    tuple[Annotated[float, Field(ge=-200, le=200)], ...], Field(max_length=JACKKNIFE_GROUPS)
+]
 
 
 class MethodInfo(Settings):
@@ -25,8 +32,8 @@ class MethodInfo(Settings):
     source_hash: str | None  # of a plugin's code; None for built-in methods
     config: dict[str, Any]
     family: str = ""
-    uses_boundaries: bool = False
-    shuffled_epochs: int = Field(0, ge=0, le=1000)  # 0 for a method that follows the stream
+    uses_boundaries: bool = added(False)
+    shuffled_epochs: int = added(0, ge=0, le=1000)  # 0 for a method that follows the stream
     status: str = ""  # how closely it follows its source
 
 
@@ -37,9 +44,16 @@ class BackboneInfo(Settings):
     note: str
 
 
+def _official_by_its_notes(fields: dict[str, Any]) -> bool:
+    """Before version 4, a record said it only in a sentence."""
+    return not any(note.startswith("This is not the official") for note in fields.get("notes", ()))
+
+
 class DatasetInfo(Settings):
     name: str
     notes: tuple[str, ...]
+    # False for a copy of a built-in dataset that differs from the original.
+    is_official: bool = Field(default_factory=_official_by_its_notes)
 
 
 class TrackInfo(Settings):
@@ -65,7 +79,7 @@ class RunInfo(Settings):
     def id(self) -> str:
         """A hash of all that can move a score, and of no mere label."""
         labels = {"title", "paper", "family", "status"}
-        method = self.method.model_dump(mode="json", exclude=labels, exclude_defaults=True)
+        method = {k: v for k, v in identifying_values(self.method).items() if k not in labels}
         stream = self.stream.model_dump(mode="json", exclude={"format_version"})
         return hash_of([method, self.backbone.fingerprint, stream, self._rules()])[:16]
 
@@ -79,9 +93,7 @@ class RunInfo(Settings):
         return hash_of([stream, rules])[:16]
 
     def _rules(self) -> dict[str, Any]:
-        rules = self.protocol.model_dump(mode="json")
-        if self.protocol.split == "test":
-            del rules["split"]
+        rules = identifying_values(self.protocol)
         if self.scenario_signature:
             rules["scenario_signature"] = self.scenario_signature
         return rules
@@ -115,11 +127,13 @@ class Evaluation(Counts):
 class Cost(Settings):
     train_seconds: float
     eval_seconds: float
-    backbone_flops: _Size
+    backbone_flops: _Size  # the towers' alone, in training and evaluation together
     peak_memory_bytes: _Size | None
     trainable_parameters: _Size
     total_parameters: _Size
     stored_bytes: _Size
+    train_flops: _Size | None = None  # None where it is unknown
+    eval_flops: _Size | None = None
 
 
 class ZeroShotCounts(Settings):
@@ -129,6 +143,7 @@ class ZeroShotCounts(Settings):
     fingerprint: str
     learned: Counts
     frozen: Counts
+    jackknife: _Shifts = ()  # of the learned model's accuracy
 
     @model_validator(mode="after")
     def _same_images(self) -> Self:
@@ -146,17 +161,22 @@ class Outcome(Settings):
     by_domain: Counts
     cost: Cost
     zero_shot: tuple[ZeroShotCounts, ...] = ()
+    jackknife: dict[str, _Shifts] = Field(default_factory=dict)  # by metric
 
     @model_validator(mode="after")
     def _finished(self) -> Self:
         last = self.evaluations[-1]
         if not (last.task_end and len(last.total) == len(self.classes) and any(last.total)):
             raise ValueError("the last evaluation is not that of the stream's end")
-        if any(each.total != last.total[: len(each.total)] for each in self.evaluations):
-            raise ValueError("a class's number of test images changes between evaluations")
         if len(self.domains) != len(self.by_domain.total):
             raise ValueError("its domains and their counts differ in length")
         return self
+
+
+def _threads_by_its_device(fields: dict[str, Any]) -> int | None:
+    """Before version 4, a record said it only in the device's description."""
+    found = re.fullmatch(r".* CPU, [^;]*, (\d{1,3}) threads", fields.get("device", ""))
+    return int(found[1]) if found else None
 
 
 class Record(Settings):
@@ -166,6 +186,8 @@ class Record(Settings):
     outcome: Outcome
     device: str
     versions: dict[str, str]
+    # The CPU threads with which the run ended. None on a GPU.
+    threads: int | None = Field(default_factory=_threads_by_its_device, ge=1, le=4096)
 
     @property
     def targets(self) -> frozenset[str]:
@@ -176,4 +198,13 @@ class Record(Settings):
     def _unedited(self) -> Self:
         if self.id != self.run.id:
             raise ValueError("its id does not match its settings")
+        return self
+
+    @model_validator(mode="after")
+    def _tested_as_its_protocol_says(self) -> Self:
+        *earlier, last = self.outcome.evaluations
+        limit = self.run.protocol.eval_per_class
+        sizes = tuple(min(size, limit) for size in last.total) if limit else last.total
+        if any(each.total != sizes[: len(each.total)] for each in earlier):
+            raise ValueError("a class's number of test images changes between evaluations")
         return self

@@ -10,6 +10,7 @@ from time import monotonic
 from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 
 from ocl_bench.contract import Method
 from ocl_bench.errors import UserError, briefly
@@ -19,7 +20,7 @@ from ocl_bench.records.record import Evaluation
 from ocl_bench.runner import hardware, randomness
 from ocl_bench.runner.pool import ImagePool
 
-_VERSION = 2  # raise it with any change to what the harness or a built-in method keeps
+_VERSION = 3  # raise it with any change to what the harness or a built-in method keeps
 
 
 class Position(NamedTuple):
@@ -29,6 +30,8 @@ class Position(NamedTuple):
     evaluations: tuple[Evaluation, ...] = ()
     train_seconds: float = 0.0
     eval_seconds: float = 0.0
+    eval_flops: int = 0
+    marks: tuple[Tensor, ...] = ()  # each evaluation's `Predictions.marks`
 
 
 class Checkpoint:
@@ -108,6 +111,7 @@ class Checkpoint:
 
     def _state(self, position: Position) -> dict[str, Any]:
         evaluations = [evaluation.model_dump() for evaluation in position.evaluations]
+        engine = self._context.backbone.engine
         return {
             "version": _VERSION,
             "device": self._device.type,
@@ -117,7 +121,7 @@ class Checkpoint:
             "context": self._context._save(),
             "generators": randomness.global_state(self._device),
             "peak": self.peak_memory_bytes or 0,
-            "flops": self._context.backbone.engine.flops,
+            "flops": (engine.flops, engine.all_flops),
             "cached_flops": [pool.flops_by_chunk for pool in self._pools],
         }
 
@@ -130,7 +134,8 @@ class Checkpoint:
         self._context._load(state["context"])
         self._method.load_state(state["method"])
         randomness.set_global_state(state["generators"], self._device)
-        self._earlier_peak, self._context.backbone.engine.flops = state["peak"], state["flops"]
+        self._earlier_peak, engine = state["peak"], self._context.backbone.engine
+        engine.flops, engine.all_flops = state["flops"]
         for pool, flops in zip(self._pools, state["cached_flops"], strict=True):
             pool.flops_by_chunk |= flops
         evaluations = tuple(map(Evaluation.model_validate, state["position"]["evaluations"]))

@@ -22,6 +22,7 @@ from ocl_bench.runner import hardware
 from ocl_bench.runner.checkpoint import Checkpoint
 from ocl_bench.runner.claim import claimed
 from ocl_bench.runner.evaluator import Evaluator
+from ocl_bench.runner.flops import counting_flops
 from ocl_bench.runner.footprint import parameter_counts
 from ocl_bench.runner.identity import BackboneFacts, describe_run, final_protocol
 from ocl_bench.runner.loop import Stream, run_stream
@@ -159,13 +160,14 @@ class Experiment:
         manifest = Manifest.read(manifest_path)
 
         hardware.reset_peak_memory(self.device)
-        self.backbone.engine.flops = 0
+        engine = self.backbone.engine
+        engine.flops = engine.all_flops = 0
         train, test = self.pool("train"), self.pool("test")
         samples, labels, classes, steps = course_of(manifest, protocol, info.method.shuffled_epochs)
         rows = torch.from_numpy(np.searchsorted(self.plan.train.samples, samples))
         stream = Stream(train.images(rows), labels, classes, steps, info.method.uses_boundaries)
-        evaluator = Evaluator(test, self.plan.test, classes)
-        with seeded(seed, self.device):
+        evaluator = Evaluator(test, self.plan.test, classes, protocol.eval_per_class, seed)
+        with seeded(seed, self.device), counting_flops(engine):
             method = self.new_method(seed, train)
             path = folder.checkpoint_path(out, info, self.target_fingerprints)
             checkpoint = Checkpoint(path, checkpoint_seconds, method, (train, test))
@@ -173,7 +175,9 @@ class Experiment:
             after_batch = watcher and watcher(method, stream)
             trace = run_stream(method, stream, evaluator, checkpoint, signals, label, after_batch)
             # Taken now, so that the zero-shot tests are no part of the cost.
-            flops = self.backbone.engine.flops + train.flops + test.flops
+            flops = engine.flops + train.flops + test.flops
+            train_flops = engine.all_flops - trace.eval_flops + train.flops
+            eval_flops = trace.eval_flops + test.flops
             peak_memory = checkpoint.peak_memory_bytes
             with signals.released():
                 zero_shot = [self._retention(method, target) for target in self.targets]
@@ -196,8 +200,12 @@ class Experiment:
                 trainable_parameters=trainable,
                 total_parameters=total,
                 stored_bytes=trace.stored_bytes,
+                # No prediction is free. If none was counted, the method computes outside torch.
+                train_flops=train_flops if eval_flops else None,
+                eval_flops=eval_flops or None,
             ),
             zero_shot=tuple(zero_shot),
+            jackknife=trace.jackknife,
         )
         return record.Record(
             format_version=record.FORMAT_VERSION,
@@ -207,6 +215,7 @@ class Experiment:
             device=checkpoint.device_description,
             versions={"python": platform.python_version(), "kernels": str(KERNELS_VERSION)}
             | {name: version(name) for name in _LIBRARIES},
+            threads=torch.get_num_threads() if self.device.type == "cpu" else None,
         )
 
     def _retention(self, method: Method, target: Target) -> record.ZeroShotCounts:

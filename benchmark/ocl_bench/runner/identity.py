@@ -4,6 +4,8 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from ocl_bench.backbones.backbone import Backbone
+from ocl_bench.datasets.catalog import departure_of
+from ocl_bench.datasets.store import Dataset
 from ocl_bench.errors import UserError
 from ocl_bench.protocol import Protocol
 from ocl_bench.records import record
@@ -34,6 +36,10 @@ def final_protocol(request: Request, plan: StreamPlan, patch_size: int) -> Proto
     return plan.protocol.model_copy(update={"precision": request.precision, "image_size": fitting})
 
 
+def describe_dataset(dataset: Dataset, notes: tuple[str, ...]) -> record.DatasetInfo:
+    return record.DatasetInfo(name=dataset.name, notes=notes, is_official=not departure_of(dataset))
+
+
 def describe_run(
     request: Request, plan: StreamPlan, backbone: BackboneFacts, stream: ManifestHeader
 ) -> record.RunInfo:
@@ -61,7 +67,7 @@ def describe_run(
             fingerprint=backbone.fingerprint,
             note=spec.note,
         ),
-        dataset=record.DatasetInfo(name=plan.dataset.name, notes=plan.notes),
+        dataset=describe_dataset(plan.dataset, plan.notes),
         stream=stream,
         track=record.TrackInfo(name=track.name, description=track.description, seeds=track.seeds),
         protocol=protocol,

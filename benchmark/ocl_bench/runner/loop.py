@@ -40,7 +40,9 @@ class Trace:
     last_predictions: Predictions
     train_seconds: float
     eval_seconds: float
+    eval_flops: int  # the share of the engine's `all_flops`
     stored_bytes: int
+    jackknife: dict[str, tuple[float, ...]]
 
 
 def run_stream(
@@ -53,20 +55,22 @@ def run_stream(
     after_batch: Callable[[int], None] | None = None,
 ) -> Trace:
     """`after_batch` is given the samples seen, before any evaluation there."""
-    context = method.context
+    context, engine = method.context, method.context.backbone.engine
     seen_after = classes_seen(stream.labels).tolist()
-    evaluated = [seen_after[step.stop - 1] for step in stream.steps if step.evaluates]
+    stops = [step.stop for step in stream.steps if step.evaluates]
+    draws = {stop: number for number, stop in enumerate(stops[:-1])}  # the last tests every image
+    sizes = {stop: evaluator.image_count(seen_after[stop - 1], draws.get(stop)) for stop in stops}
     start = checkpoint.resume()
-    evaluations = list(start.evaluations)
+    evaluations, marks, eval_flops = list(start.evaluations), list(start.marks), start.eval_flops
     tested = sum(sum(evaluation.total) for evaluation in evaluations)
     training = Work(len(stream.labels), start.samples, start.train_seconds)
-    testing = Work(sum(map(evaluator.image_count, evaluated)), tested, start.eval_seconds)
+    testing = Work(sum(sizes.values()), tested, start.eval_seconds)
     progress = RunProgress(label, training, testing)
     with progress.bar:
         for step in stream.steps:
             span, seen = slice(step.start, step.stop), seen_after[step.stop - 1]
+            images = sizes.get(step.stop, 0)
             if step.stop > start.samples:
-                images = evaluator.image_count(seen) if step.evaluates else 0
                 with training.timed(step.stop - step.start):
                     # A copy: a view would carry the labels of the whole stream.
                     labels = torch.tensor(stream.labels[span])
@@ -82,9 +86,8 @@ def run_stream(
                 wait = (testing if testing.done else training).seconds_for(images)
                 is_signalled = bool(signals.pending)
                 if checkpoint.is_due(urgently=is_signalled or wait > _LONGEST_WAIT_SECONDS):
-                    checkpoint.save(
-                        Position(step.stop, tuple(evaluations), training.seconds, testing.seconds)
-                    )
+                    costs = training.seconds, testing.seconds, eval_flops
+                    checkpoint.save(Position(step.stop, tuple(evaluations), *costs, tuple(marks)))
                 if is_signalled:
                     if checkpoint.saved_at == step.stop:
                         say(f"Saved at sample {step.stop}. The same command continues from there.")
@@ -100,8 +103,11 @@ def run_stream(
                 stored = stored_bytes(method)  # before evaluation adds its passing caches
             is_worth_waiting = checkpoint.is_due(urgently=True) and checkpoint.saved_at != step.stop
             interruption = nullcontext() if is_worth_waiting else signals.released()
-            with interruption, testing.timed(evaluator.image_count(seen)):
-                predictions = evaluator(method, seen)
+            flops_before = engine.all_flops
+            with interruption, testing.timed(images):
+                predictions = evaluator(method, seen, draws.get(step.stop))
+            eval_flops += engine.all_flops - flops_before
+            marks.append(predictions.marks)
             evaluations.append(
                 Evaluation(
                     **predictions.counts(predictions.truth, seen),
@@ -112,4 +118,6 @@ def run_stream(
             )
             if len(predictions.truth):
                 progress.evaluated(accuracy(evaluations[-1]))
-    return Trace(tuple(evaluations), predictions, training.seconds, testing.seconds, stored)
+    costs = training.seconds, testing.seconds, eval_flops
+    jackknife = evaluator.jackknife(evaluations, marks)
+    return Trace(tuple(evaluations), predictions, *costs, stored, jackknife)

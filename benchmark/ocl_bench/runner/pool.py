@@ -128,12 +128,12 @@ class ImagePool:
     def _compute(self, chunk: int, path: Path) -> dict[str, Tensor]:
         """Every block's class token is kept, so that no later method repeats the pass."""
         span, engine = self._span(chunk), self._tower.engine
-        before = engine.flops
-        with _unaffected_by_the_method(self.device):
+        with _unaffected_by_the_method(self.device), engine.uncounted():
+            engine.flops = 0
             encoding = self._tower(self.inputs(torch.arange(span.start, span.stop)))
+            flops = torch.tensor(engine.flops)
         tensors = {str(block): tokens for block, tokens in enumerate(encoding.by_block)}
-        tensors |= {"features": encoding.features, "flops": torch.tensor(engine.flops - before)}
-        engine.flops = before
+        tensors |= {"features": encoding.features, "flops": flops}
         tensors = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
         try:
             with atomic_path(path) as partial:

@@ -14,6 +14,7 @@ from ocl_bench.parts.class_texts import ClassTextConfig
 from ocl_bench.parts.similarity import cosines
 from ocl_bench.records import record
 from ocl_bench.runner.evaluator import Evaluator, evaluating
+from ocl_bench.runner.identity import describe_dataset
 from ocl_bench.runner.pool import ImagePool
 from ocl_bench.streams.plan import train_and_scored
 from ocl_scenarios.labels import LabelTable
@@ -61,9 +62,12 @@ def retention(
         return pretrained.logit_scale * cosines(images.frozen(), texts)
 
     frozen = evaluator.score(frozen_scores, len(names))
+    counts = learned.counts(learned.truth, len(names))
+    as_a_run = record.Evaluation(**counts, samples_seen=0, periodic=False, task_end=True)
     return record.ZeroShotCounts(
-        dataset=record.DatasetInfo(name=target.dataset.name, notes=notes_on(target.dataset)),
+        dataset=describe_dataset(target.dataset, notes_on(target.dataset)),
         fingerprint=target.fingerprint,
-        learned=record.Counts(**learned.counts(learned.truth, len(names))),
+        learned=record.Counts(**counts),
         frozen=record.Counts(**frozen.counts(frozen.truth, len(names))),
+        jackknife=evaluator.jackknife([as_a_run], [learned.marks]).get("a_last", ()),
     )

@@ -3,7 +3,6 @@
 from typing import Any
 
 from ocl_bench.datasets.known import KNOWN_DATASETS
-from ocl_bench.datasets.spec import is_departure
 from ocl_bench.errors import UserError
 from ocl_bench.protocol import Protocol
 from ocl_bench.records import confusions
@@ -55,7 +54,7 @@ def _check_labels(run: RunInfo) -> None:
     """The id covers no label, but labels are what a board shows."""
     known = KNOWN_DATASETS.get(run.dataset.name)
     is_other_data = known and known.fingerprint not in (None, run.stream.dataset_fingerprint)
-    if is_other_data and not any(map(is_departure, run.dataset.notes)):
+    if is_other_data and run.dataset.is_official:
         raise UserError(f"its data is called {run.dataset.name}, and is not that dataset")
     usual = (
         Protocol(**track.protocol_for(run.dataset.name) | {"precision": run.protocol.precision})

@@ -1,9 +1,9 @@
 """Make a record's run again, and compare the two."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 
@@ -41,9 +41,8 @@ class Whereabouts:
 
 def repeat(record: Record, given: Whereabouts, device: str | None, tolerance: float) -> str:
     """Say how closely a new run agrees, or raise `UserError`. It writes no record."""
-    threads = re.fullmatch(r".* CPU, [^;]*, (\d{1,3}) threads", record.device)
-    chosen = hardware.choose_device(device or ("cpu" if threads else None))
-    with _threads(threads and int(threads[1])):
+    chosen = hardware.choose_device(device or ("cpu" if record.threads else None))
+    with _threads(record.threads):
         request = _request(record.run, given, chosen)
         tests = record.outcome.zero_shot
         targets = tuple(_target(test.dataset.name, test.fingerprint) for test in tests)
@@ -54,7 +53,7 @@ def repeat(record: Record, given: Whereabouts, device: str | None, tolerance: fl
         _require_same_run(record.run, experiment.describe(experiment.plan.manifest(seed).header))
         say(f"Repeating run {record.id} on {chosen} in {experiment.protocol.precision}.")
         again = experiment.unsaved_run(seed)
-    if _counts(again) == _counts(record):
+    if _counts(again, like=record) == _counts(record, like=record):
         return "every count is the same"
     before, after = map(metrics_of, (record, again))
     compared = [name for name in _COMPARED if getattr(before, name) is not None]
@@ -161,8 +160,11 @@ def _require_same_run(old: RunInfo, new: RunInfo) -> None:
         raise UserError(f"it cannot be repeated here, for lack of the same {what}")
 
 
-def _counts(record: Record) -> object:
-    return record.outcome.model_dump(exclude={"cost": True, "zero_shot": {"__all__": {"dataset"}}})
+def _counts(record: Record, like: Record) -> object:
+    """Without what the format of `like` lacks."""
+    lacking = {"jackknife": True} if like.format_version < 4 else {}
+    left_out: dict[str, Any] = {"cost": True, "zero_shot": {"__all__": {"dataset": True} | lacking}}
+    return record.outcome.model_dump(exclude=left_out | lacking)
 
 
 def _schedule(record: Record) -> object:

@@ -1,0 +1,119 @@
+"""Count the floating-point operations of everything that torch computes.
+
+As is usual, these are matrix products, convolutions and attention, at two operations for each
+multiply-add, and here also matrix factorisations. Element-wise work is not counted.
+
+torch's own FlopCounterMode would pass every operator through Python, and turn compilation off. So
+we put a kernel of our own before each of the few that count, on a dispatch key that they do not
+use. It sees any network, its backward pass, and the products that a compiled graph calls.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from math import prod
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._guards import TracingContext
+
+from ocl_bench.backbones.engine import Engine
+
+Formula = Callable[..., float]  # of an operator's result and positional arguments
+
+_KEY = torch.DispatchKey.BackendSelect  # below autograd and autocast, and on for every tensor
+
+
+def _product(result: Tensor, left: Tensor, right: Tensor, *_: object) -> int:
+    return 2 * left.numel() * (right.shape[-1] if right.ndim > 1 else 1)
+
+
+def _added_product(result: Tensor, addend: Tensor, *factors: Any) -> int:
+    return _product(result, *factors)
+
+
+def _convolution(result: Tensor, inputs: Tensor, weight: Tensor, *options: Any) -> int:
+    is_transposed = options[4]  # after the bias, stride, padding and dilation
+    return 2 * (inputs if is_transposed else result).numel() * prod(weight.shape[1:])
+
+
+def _convolution_backward(result: object, gradient: Tensor, *arguments: Any) -> int:
+    of_inputs, of_weight, _ = arguments[-1]
+    return _convolution(gradient, *arguments) * int(of_inputs + of_weight)
+
+
+def _attention(result: object, queries: Tensor, keys: Tensor, values: Tensor, *_: object) -> int:
+    return 2 * prod(queries.shape[:-1]) * keys.shape[-2] * (keys.shape[-1] + values.shape[-1])
+
+
+def _attention_backward(result: object, gradient: Tensor, *arguments: Any) -> int:
+    """Without the scores that a fused kernel computes again, so that all kernels count alike."""
+    return 2 * _attention(result, *arguments)
+
+
+def _distances(result: Tensor, left: Tensor, *_: object) -> int:
+    return 2 * result.numel() * left.shape[-1]
+
+
+def _factorisation(factor: float) -> Formula:
+    """The textbook's leading term, factor · m · n² with n ≤ m (Golub and Van Loan)."""
+    return lambda result, matrix, *_: factor * matrix.numel() * min(matrix.shape[-2:])
+
+
+def _solution(result: object, matrix: Tensor, right: Tensor, *_: object) -> float:
+    return (2 / 3 * matrix.numel() + 2 * right.numel()) * matrix.shape[-1]
+
+
+_ATTENTIONS = [
+    f"_scaled_dot_product_{kernel}"
+    for kernel in (
+        "flash_attention_for_cpu",
+        "flash_attention",
+        "efficient_attention",
+        "cudnn_attention",
+    )
+]
+_FORMULAS: dict[str, Formula] = {
+    **dict.fromkeys(("mm", "bmm", "mv", "dot"), _product),
+    **dict.fromkeys(("addmm", "addmm_", "baddbmm", "baddbmm_", "addmv", "addmv_"), _added_product),
+    **dict.fromkeys(("addbmm", "addbmm_", "_addmm_activation"), _added_product),
+    "convolution": _convolution,
+    "convolution_backward": _convolution_backward,
+    **dict.fromkeys(_ATTENTIONS, _attention),
+    **{f"{name}_backward": _attention_backward for name in _ATTENTIONS},
+    "_cdist_forward": _distances,
+    "_linalg_solve_ex": _solution,
+    "linalg_solve_triangular": lambda result, matrix, *_: result.numel() * matrix.shape[-1],
+    "cholesky_solve": lambda result, *_: 2 * result.numel() * result.shape[-2],
+    "linalg_cholesky_ex": _factorisation(1 / 3),
+    "linalg_lu_factor_ex": _factorisation(2 / 3),
+    "linalg_inv_ex": _factorisation(2),
+    "linalg_qr": _factorisation(4),
+    "linalg_lstsq": _factorisation(4),
+    "_linalg_eigh": _factorisation(9),
+    "_linalg_svd": _factorisation(14),
+}
+
+
+@contextmanager
+def counting_flops(engine: Engine) -> Iterator[None]:
+    """Add to `engine.all_flops` what any thread of this process computes meanwhile."""
+
+    def counted(operator: Any, formula: Formula) -> Callable[..., Any]:
+        def kernel(keys: Any, *arguments: Any, **options: Any) -> Any:
+            before = engine.all_flops
+            result = operator.redispatch(keys.remove(_KEY), *arguments, **options)
+            if TracingContext.try_get() is None:  # the compiler traces and times products too
+                # From `before`, since an operator may be made of others that count.
+                engine.all_flops = before + int(formula(result, *arguments))
+            return result
+
+        return torch.compiler.disable(kernel)
+
+    with torch.library._scoped_library("aten", "IMPL") as library:
+        for name, formula in _FORMULAS.items():
+            overloads = getattr(torch.ops.aten, name)
+            for overload in {"default", "out"} & set(overloads.overloads()):
+                operator = getattr(overloads, overload)
+                library.impl(operator, counted(operator, formula), _KEY.name, with_keyset=True)
+        yield
