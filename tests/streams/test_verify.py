@@ -26,7 +26,7 @@ def build(cli, dataset, *words):
 def test_every_registered_stream_is_rebuilt_without_any_data(cli, empty_home):
     result = cli("stream", "verify")
     assert result.exit_code == 0
-    assert "cifar100 at 32 px: all 390 registered streams match" in result.stdout
+    assert "cifar100 at 32 px: all 520 registered streams match" in result.stdout
     assert len(result.stdout.splitlines()) == len(read_lock().datasets)
 
 
