@@ -152,6 +152,28 @@ def test_a_compiled_block_can_be_differentiated_twice_over(rig):
     assert_close(*gradients)
 
 
+def test_a_hook_inside_one_block_acts_when_compiled_as_it_does_otherwise(rig):
+    def features(*, compiled, hooked):
+        built = rig("coda_p")
+        tower = built.method.context.backbone.image
+        if compiled:
+            tower.engine.compile("eager")
+        if hooked:
+            tower.blocks[3].mlp.register_forward_hook(lambda module, inputs, output: -9 * output)
+        return tower(built.images(range(4)).inputs()).features
+
+    torch.compiler.reset()
+    expected = features(compiled=False, hooked=True)
+    assert_close(features(compiled=True, hooked=True), expected)
+    assert not torch.allclose(features(compiled=True, hooked=False), expected, atol=0.01)
+
+
+def test_pixels_are_never_rounded_to_half_precision(rig):
+    half, full = (rig("er", f"protocol.precision={each}") for each in ("bf16", "fp32"))
+    inputs = full.images(range(4)).inputs()
+    assert torch.equal(*(each.experiment.backbone.image.embed(inputs) for each in (half, full)))
+
+
 def test_a_failure_to_compile_names_the_way_out(rig):
     def backend(graph, inputs):
         raise RuntimeError("no C compiler")

@@ -13,8 +13,8 @@ from ocl_bench.backbones.cpu_products import fast_products
 from ocl_bench.errors import UserError, briefly
 
 # A graph for each tower, kind of attachment, last or inner block, and gradient mode. Past its
-# default of 8, torch would run the rest uncompiled.
-_GRAPH_LIMIT = 64
+# default of 8, torch would run the rest uncompiled. All built-in methods together need about 100.
+_GRAPH_LIMIT = 1024
 # Raise it with any change to how the towers compute or round: caches and `verify` rely on it.
 KERNELS_VERSION = 3
 
@@ -39,10 +39,14 @@ class Engine:
         """Compile one block. Blocks of one shape share the graph, so this takes seconds."""
         import torch._dynamo  # slow to import
         import torch._functorch.config
+        import torch._inductor.config
 
         # Otherwise a method that passes `retain_graph=True` would fail on a GPU alone.
         torch._functorch.config.donated_buffer = False
         torch._dynamo.config.recompile_limit = _GRAPH_LIMIT
+        torch._dynamo.config.accumulated_recompile_limit = _GRAPH_LIMIT
+        if hasattr(torch._inductor.config.triton, "mix_order_reduction"):  # from torch 2.10 on
+            torch._inductor.config.triton.mix_order_reduction = False  # it recompiles small batches
         # Only marked sizes vary. Left to guess, torch would take the text tower's varying length
         # for the image tower's too, and build slower kernels for it.
         self._compiled = torch.compile(Block.forward, backend=backend, dynamic=False)
@@ -82,7 +86,7 @@ class Engine:
         arguments = (block, tokens, attached, readers, mask, causal)
         with self.autocast(tokens):
             # torch compiles anew for a size of 1, which is rare enough to run uncompiled.
-            if self._compiled is None or len(tokens) == 1:
+            if self._compiled is None or len(tokens) == 1 or _has_hooks(block):
                 with fast_products(tokens) if self.dtype == torch.float32 else nullcontext():
                     output = Block.forward(*arguments)
             else:
@@ -96,6 +100,18 @@ class Engine:
                     ) from error
         self.flops += block.flops(tokens, attached, output)
         return output
+
+
+def _has_hooks(block: Block) -> bool:
+    """Blocks share one graph, which would skip this block's hooks, or run them for every block."""
+    everywhere = torch.nn.modules.module
+    return bool(everywhere._global_forward_hooks or everywhere._global_forward_pre_hooks) or any(
+        part._forward_hooks
+        or part._forward_pre_hooks
+        or part._backward_hooks
+        or part._backward_pre_hooks
+        for part in block.modules()
+    )
 
 
 def _mark_varying_sizes(

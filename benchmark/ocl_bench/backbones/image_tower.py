@@ -137,8 +137,9 @@ class ImageTower(Tower):
         return self.engine.announced(self, Encoding(features, tuple(by_block)))
 
     def embed(self, inputs: Tensor) -> Tensor:
-        with self.engine.autocast(inputs):
-            tokens: Tensor = self.embedding(inputs)
+        # Always in fp32: bf16 would move pixels by a quarter of a grey level, which CLIP notices.
+        with torch.autocast("cuda" if inputs.is_cuda else "cpu", enabled=False):
+            tokens: Tensor = self.embedding(inputs.to(self.embedding.positions.dtype))
         patch_count = len(inputs) * len(self.embedding.positions)
         self.engine.flops += 2 * patch_count * self.embedding.projection.weight.numel()
         return tokens

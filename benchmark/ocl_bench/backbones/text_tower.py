@@ -4,11 +4,14 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ocl_bench.backbones.block import NOTHING, Attachments, Block
 from ocl_bench.backbones.tower import Tower
 from ocl_bench.transfer import upload
+
+_MASK_ALIGNMENT = 8
 
 
 class TextTower(Tower):
@@ -53,7 +56,9 @@ class TextTower(Tower):
                 tokens = self.engine.run(block, tokens, attached, causal=True)
         if attached.adapter is None:
             readers = tokens.take_along_dim(ends.view(-1, 1, 1), dim=1)
-            visible = torch.arange(length, device=device) <= ends.view(-1, 1, 1, 1)
+            if self.engine.is_compiled:  # a graph holds for masks of one alignment only
+                tokens = F.pad(tokens, (0, 0, 0, -length % _MASK_ALIGNMENT))
+            visible = torch.arange(tokens.shape[1], device=device) <= ends.view(-1, 1, 1, 1)
             output = self.engine.run(block, tokens, attached, readers, visible)
         else:  # an adapter may read other tokens' outputs too
             output = self.engine.run(block, tokens, attached, causal=True)

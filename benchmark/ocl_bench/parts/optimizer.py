@@ -23,7 +23,8 @@ class GrowingOptimizer:
     """
 
     def __init__(self, rule: Rule, device: torch.device, scale_loss: bool = False) -> None:
-        self._rule, self._fused = rule, device.type == "cuda" and rule.kind != "SGD"
+        # None leaves torch its own choice. False would also turn off its `foreach` kernels.
+        self._rule, self._fused = rule, (device.type == "cuda" and rule.kind != "SGD") or None
         self._scaler = torch.amp.GradScaler(
             "cuda" if device.type == "cuda" else "cpu", enabled=scale_loss
         )

@@ -67,10 +67,7 @@ class Experiment:
             )
 
         self.backbone.image.embedding.resize(protocol.image_size)
-        if self.device.type == "cuda":
-            torch.cuda.set_device(self.device)
-        else:
-            hardware.keep_freed_memory()
+        hardware.prepare(self.device)
         self.backbone.to(self.device)
         self.backbone.engine.dtype = hardware.DTYPES[protocol.precision]
         if may_compile and hardware.can_compile(self.device):

@@ -51,6 +51,16 @@ def choose_precision(requested: str, device: torch.device) -> str:
     return ("bf16" if has_bf16 else "fp16") if requested == "auto" else requested
 
 
+def prepare(device: torch.device) -> None:
+    """Set up the process for runs on this device."""
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+        # cuDNN's attention builds a plan for each new shape, and a run has hundreds of shapes.
+        torch.backends.cuda.enable_cudnn_sdp(False)
+    else:
+        keep_freed_memory()
+
+
 def can_compile(device: torch.device) -> bool:
     """On a CPU the matrix products dominate, and compiling would only add a wait."""
     if device.type != "cuda":
