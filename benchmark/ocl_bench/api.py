@@ -14,7 +14,7 @@ from ocl_bench.runner.request import resolve
 from ocl_bench.settings import as_assignments, as_seeds
 from ocl_leaderboard.boards import boards_of
 from ocl_leaderboard.columns import each_row, run_fields
-from ocl_leaderboard.runs import METRICS
+from ocl_leaderboard.runs import METRICS, TASK_METRICS, Run
 
 StrPath = str | PathLike[str]
 
@@ -61,7 +61,7 @@ def run(
 
     experiment, folder = announced(request, is_default_track=track is None), Path(out).expanduser()
     records = [experiment.run(each, folder, checkpoint_seconds) for each in seeds]
-    return pd.DataFrame(run_fields(run_of(record)) for record in records)
+    return _frame_of(map(run_of, records))
 
 
 def load_results(*folders: StrPath, pooled: bool = False) -> pd.DataFrame:
@@ -73,10 +73,17 @@ def load_results(*folders: StrPath, pooled: bool = False) -> pd.DataFrame:
         raise UserError("Give the folders one by one, as in load_results('a', 'b').")
     runs = Archive([Path(folder).expanduser() for folder in folders]).runs
     if not pooled:
-        return pd.DataFrame(map(run_fields, runs))
+        return _frame_of(runs)
     # A column with no value at all must still hold numbers.
     numbers = ["rank", *(f"{metric}_{stat}" for metric in METRICS for stat in ("mean", "std"))]
+    numbers += ["train_flops_mean", "eval_flops_mean"]
     return pd.DataFrame(each_row(boards_of(runs))).astype(dict.fromkeys(numbers, float))
+
+
+def _frame_of(runs: Iterable[Run]) -> pd.DataFrame:
+    # Older records leave these columns empty. They must hold numbers all the same.
+    numbers = ["train_flops", "eval_flops", *TASK_METRICS]
+    return pd.DataFrame(map(run_fields, runs)).astype(dict.fromkeys(numbers, float))
 
 
 def _as_text(name: StrPath | None) -> str | None:

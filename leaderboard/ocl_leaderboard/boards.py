@@ -7,9 +7,10 @@ from functools import cached_property
 from statistics import fmean
 from typing import TypeVar
 
+from ocl_leaderboard.differences import Difference, paired
 from ocl_leaderboard.labels import Label, board_qualifiers, row_labels
-from ocl_leaderboard.runs import METRICS, Measure, Run, Stream
-from ocl_leaderboard.statistics import ROUNDING, Difference, Spread, paired, spread_of
+from ocl_leaderboard.runs import LESS_IS_BETTER, METRICS, Measure, Run, Score, Stream
+from ocl_leaderboard.statistics import ROUNDING, Spread, spread_of
 
 T = TypeVar("T")
 
@@ -57,11 +58,16 @@ class Row:
     def cost(self, field: str) -> float:
         return fmean(getattr(run, field) for run in self.runs)
 
+    def known_cost(self, field: str) -> float | None:
+        """The mean over the runs that know it."""
+        known = [cost for run in self.runs if (cost := run.known_cost(field)) is not None]
+        return fmean(known) if known else None
+
     def spread(self, measure: Measure) -> Spread | None:
         return spread_of(self.values(measure).values())
 
     def minus(self, other: "Row", measure: Measure) -> Difference | None:
-        return paired(self.values(measure), other.values(measure))
+        return paired(self._with_errors(measure), other._with_errors(measure))
 
     def values(self, measure: Measure) -> dict[Stream, float]:
         """Of the runs that have it."""
@@ -70,8 +76,21 @@ class Row:
             self._values[measure] = {key: each for key, each in scores.items() if each is not None}
         return self._values[measure]
 
+    def _with_errors(self, measure: Measure) -> dict[Stream, Score]:
+        if measure not in self._scores:
+            self._scores[measure] = {
+                run.stream: Score(value, run.error(measure))
+                for run in self.runs
+                if (value := run.score(measure)) is not None
+            }
+        return self._scores[measure]
+
     @cached_property
     def _values(self) -> dict[Measure, dict[Stream, float]]:
+        return {}
+
+    @cached_property
+    def _scores(self) -> dict[Measure, dict[Stream, Score]]:
         return {}
 
 
@@ -133,18 +152,36 @@ class Board:
         return next(iter(self.ranks), None)
 
     @cached_property
+    def gaps(self) -> dict[Row, Difference | None]:
+        """Each other ranked row minus the leader."""
+        ranked = list(self.ranks)
+        return {row: row.minus(ranked[0], self.metric) for row in ranked[1:]}
+
+    @cached_property
+    def contenders(self) -> list[Row]:
+        """The rows whose interval against the leader is not wholly on the worse side of 0.
+
+        With none, the lead is clear. That needs no allowance for the number of rows, since the
+        leader must beat each of them (Hung and Fithian, 2019).
+        """
+        return self._not_behind(rivals=1)
+
+    @cached_property
     def tied(self) -> set[Row]:
-        """The other ranked rows that the data do not show to be worse than the leader."""
-        if (leader := self.leader) is None:
-            return set()
-        gaps = {row: row.minus(leader, self.metric) for row in self.ranks if row is not leader}
+        """The other ranked rows that may be the best.
+
+        The leader may be merely the luckiest of the contenders, so a row must trail it by more.
+        """
+        return set(self._not_behind(rivals=1 + len(self.contenders)))
+
+    def _not_behind(self, rivals: int) -> list[Row]:
         worse = -direction(self.metric)
-        return {row for row, gap in gaps.items() if gap is None or gap.clear_sign != worse}
+        return [row for row, gap in self.gaps.items() if not gap or gap.clear_sign(rivals) != worse]
 
 
 def direction(metric: str) -> int:
     """1 if more is better, -1 if less is."""
-    return -1 if metric == "forgetting" else 1
+    return -1 if metric in LESS_IS_BETTER else 1
 
 
 def boards_of(runs: Iterable[Run], metric: str = "a_auc") -> list[Board]:

@@ -8,17 +8,20 @@ from typing import Any
 
 from ocl_leaderboard.boards import Board, Row
 from ocl_leaderboard.retention import targets_of
-from ocl_leaderboard.runs import METRICS, ROW_IDENTITY, Retention, Run
+from ocl_leaderboard.runs import ROW_IDENTITY, TASK_METRICS, USUAL_METRICS, Retention, Run
+from ocl_leaderboard.statistics import pooled_matrix
 from ocl_leaderboard.tables import common_seeds
 
 Fields = dict[str, Any]
 
 _BOARD_FIELDS = ["track", "dataset", "scenario", "board_settings", "dataset_fingerprint"]
+_ZERO_SHOT_FIELDS = ["dataset", "fingerprint", "is_official_data", "accuracy", "frozen"]
 
 
 def run_fields(run: Run) -> Fields:
     fields = {name: value for name, value in vars(run).items() if name != "details"}
-    return fields | {"zero_shot": [test._asdict() for test in run.zero_shot]}
+    tests = [{name: getattr(test, name) for name in _ZERO_SHOT_FIELDS} for test in run.zero_shot]
+    return fields | {"zero_shot": tests}
 
 
 def each_run(boards: Iterable[Board]) -> list[Fields]:
@@ -30,8 +33,15 @@ def each_run(boards: Iterable[Board]) -> list[Fields]:
 def each_row(boards: Iterable[Board], bases: Mapping[Board, Row] | None = None) -> Iterator[Fields]:
     """Best A_auc first, ranked or not. With `bases`, each row is compared with its board's."""
     for board in boards:
+        base = bases.get(board) if bases else None
         for row in sorted(board.rows, key=_by_a_auc):
-            yield _row_fields(board, row) | (_versus_fields(row, bases.get(board)) if bases else {})
+            # The two kinds alternate, so that a column has its place with `bases` as well.
+            yield {
+                **_row_fields(board, row),
+                **(_versus_fields(row, base) if bases else {}),
+                **_later_row_fields(row),
+                **(_later_versus_fields(row, base) if bases else {}),
+            }
 
 
 def _by_a_auc(row: Row) -> tuple[float, str]:
@@ -40,16 +50,13 @@ def _by_a_auc(row: Row) -> tuple[float, str]:
 
 
 def _row_fields(board: Board, row: Row) -> Fields:
-    scores: Fields = {}
-    for metric in METRICS:
-        scores[f"{metric}_mean"], scores[f"{metric}_std"] = row.scores.get(metric, (None, None))
     is_ranked = row in board.ranks
     return {
         **_of(row.first, "board", "method", *ROW_IDENTITY, "settings", "backbone"),
         **_of(board.named_by, *_BOARD_FIELDS),
         "n": len(row.runs),
         "seeds": row.seeds,
-        **scores,
+        **_score_fields(row, USUAL_METRICS),
         "label": str(row.label),
         **_of(row.first, "split", "uses_boundaries", "is_reference"),
         "rank": board.ranks.get(row),
@@ -63,6 +70,21 @@ def _row_fields(board: Board, row: Row) -> Fields:
     }
 
 
+def _later_row_fields(row: Row) -> Fields:
+    return {
+        **{f"{cost}_mean": row.known_cost(cost) for cost in ("train_flops", "eval_flops")},
+        **_score_fields(row, TASK_METRICS),
+        "task_matrix_mean": pooled_matrix(row.runs),
+    }
+
+
+def _score_fields(row: Row, metrics: Iterable[str]) -> Fields:
+    fields: Fields = {}
+    for metric in metrics:
+        fields[f"{metric}_mean"], fields[f"{metric}_std"] = row.scores.get(metric, (None, None))
+    return fields
+
+
 def _zero_shot_fields(row: Row) -> Iterator[Fields]:
     for test in targets_of([row]):
         learned, frozen = (Retention((test.fingerprint,), is_frozen) for is_frozen in (False, True))
@@ -74,11 +96,22 @@ def _zero_shot_fields(row: Row) -> Iterator[Fields]:
 
 
 def _versus_fields(row: Row, base: Row | None) -> Fields:
-    fields: Fields = {
+    return {
         "versus": base.name if base else None,
         "pairs": common_seeds(row, base) if base else 0,
+        **_difference_fields(row, base, USUAL_METRICS),
     }
-    for metric in METRICS:
+
+
+def _later_versus_fields(row: Row, base: Row | None) -> Fields:
+    differences = (row.minus(base, metric) for metric in row.scores) if base else ()
+    is_conservative = any(each and each.is_conservative for each in differences)
+    return _difference_fields(row, base, TASK_METRICS) | {"is_conservative": is_conservative}
+
+
+def _difference_fields(row: Row, base: Row | None, metrics: Iterable[str]) -> Fields:
+    fields: Fields = {}
+    for metric in metrics:
         difference = row.minus(base, metric) if base else None
         low, high = (difference and difference.interval) or (None, None)
         fields[f"{metric}_diff"] = difference.mean if difference else None

@@ -46,15 +46,15 @@ def retention_versus_table(board: Board, base: Row) -> Table | None:
     measures = _measures([base])
     others = [row for row in board.rows if row is not base]
     gaps = {row: [row.minus(base, each) for _, each in measures] for row in others}
+    cells, notes = difference_cells(gaps)
     lines = []
     for row, differences in gaps.items():
         if pairs := [each.pairs for each in differences if each]:
-            cells = [cell for each in differences for cell in difference_cells(each)]
-            lines.append([*name_cells(row), count_cell(pairs), *cells])
+            lines.append([*name_cells(row), count_cell(pairs), *cells[row]])
     header = ["Method", "Backbone", "Pairs"]
     header += [title for name, _ in measures for title in (f"{name} diff", "95% interval")]
     title, note = f"{board.title}: zero-shot against {base.name}", f"Each row minus {base.name}."
-    return Table(title, header, lines, [note], columns_together=2) if lines else None
+    return Table(title, header, lines, [note, *notes], columns_together=2) if lines else None
 
 
 def _measures(rows: list[Row]) -> list[tuple[str, Retention]]:

@@ -1,10 +1,22 @@
 """What this package is told about a run."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from statistics import fmean
 from typing import Any, NamedTuple
 
-METRICS = {"a_auc": "A_auc", "a_last": "A_last", "a_avg": "A_avg", "forgetting": "Forgetting"}
+USUAL_METRICS = {
+    "a_auc": "A_auc",
+    "a_last": "A_last",
+    "a_avg": "A_avg",
+    "forgetting": "Forgetting by class",
+}
+TASK_METRICS = {"bwt": "BWT", "task_forgetting": "Forgetting by task", "worst_case": "Worst case"}
+METRICS = USUAL_METRICS | TASK_METRICS
+LESS_IS_BETTER = ("forgetting", "task_forgetting")
+EXTREME_METRICS = ("forgetting", "task_forgetting", "worst_case")  # that a sampled run lacks
 HEADLINE_METRICS = ("a_auc", "a_last")
 # Runs of one method share a row only if they agree in all of these. The words label a difference.
 ROW_IDENTITY = {
@@ -14,8 +26,25 @@ ROW_IDENTITY = {
     "weights": "weights",
     "precision": "precision",
 }
+SAMPLING_KEY = "protocol.eval_per_class"
 
+Matrix = list[list[float | None]]
 Stream = tuple[int, str]  # the seed and the hash: equal for the runs of a board that may be paired
+
+
+class ImageError(NamedTuple):
+    """How far a score depends on the choice of test images, in points."""
+
+    # The score without each group of images, minus the score. All the runs of a board have the
+    # same groups. Older records have none.
+    jackknife: Sequence[float]
+    bound: float  # of the standard error, for want of a jackknife
+    one_image: float  # what one answer adds to the score
+
+
+class Score(NamedTuple):
+    value: float
+    error: ImageError
 
 
 class ZeroShot(NamedTuple):
@@ -26,6 +55,7 @@ class ZeroShot(NamedTuple):
     is_official_data: bool
     accuracy: float
     frozen: float
+    error: ImageError  # of `accuracy`; not a public field
 
 
 class Retention(NamedTuple):
@@ -53,6 +83,12 @@ class Details:
     stream_hash: str
     by_domain: dict[str, float]  # final accuracy, where there are test images
     device: str
+    errors: dict[str, ImageError]  # for each metric that the run has
+
+    @property
+    def eval_per_class(self) -> int | None:
+        """None unless its evaluations are sampled."""
+        return self.rules.get(SAMPLING_KEY)
 
     @property
     def method_changes(self) -> dict[str, Any]:
@@ -103,6 +139,12 @@ class Run:
     uses_boundaries: bool
     is_reference: bool
     zero_shot: tuple[ZeroShot, ...]
+    train_flops: int | None
+    eval_flops: int | None
+    bwt: float | None
+    task_forgetting: float | None
+    worst_case: float | None
+    task_matrix: Matrix  # [after task i][the classes of task j]
     details: Details
 
     @property
@@ -114,6 +156,11 @@ class Run:
     def stream(self) -> Stream:
         return self.seed, self.details.stream_hash
 
+    def known_cost(self, field: str) -> float | None:
+        """A backbone count of 0 only says that the method has a network of its own."""
+        cost: float | None = getattr(self, field)
+        return None if field == "backbone_flops" and not cost else cost
+
     def score(self, measure: Measure) -> float | None:
         if isinstance(measure, str):
             value: float | None = getattr(self, measure)
@@ -122,3 +169,17 @@ class Run:
         if not tests or len(tests) < len(measure.fingerprints):
             return None
         return fmean(test.frozen if measure.frozen else test.accuracy for test in tests)
+
+    def error(self, measure: Measure) -> ImageError:
+        """Of a measure that it has."""
+        if isinstance(measure, str):
+            return self.details.errors[measure]
+        errors = [test.error for test in self.zero_shot if test.fingerprint in measure.fingerprints]
+        # The datasets are independent, so the groups with one number can be left out together.
+        shifts = zip_longest(*(error.jackknife for error in errors), fillvalue=0.0)
+        is_complete = all(error.jackknife for error in errors)
+        return ImageError(
+            list(map(fmean, shifts)) if is_complete else (),
+            math.hypot(*(error.bound for error in errors)) / len(errors),
+            max(error.one_image for error in errors) / len(errors),
+        )

@@ -4,18 +4,19 @@ from collections.abc import Iterator, Sequence
 
 from ocl_leaderboard.boards import Board, grouped
 from ocl_leaderboard.labels import row_labels
-from ocl_leaderboard.runs import HEADLINE_METRICS, METRICS, Run
-from ocl_leaderboard.tables import TIED, Cell, Span, Table, board_notes, rank_notes, score_cells
+from ocl_leaderboard.notes import TIED, board_notes, rank_notes
+from ocl_leaderboard.runs import HEADLINE_METRICS, METRICS, USUAL_METRICS, Run
+from ocl_leaderboard.tables import Cell, Span, Table, score_cells
 
 _MAX_DATASETS = 3  # more are unreadable at a page's width
 _UNRANKED = "*"
 
 
 def paper_tables(boards: Sequence[Board], metrics: Sequence[str] = ()) -> Iterator[Table]:
-    """Without `metrics`, a dataset that stands alone has all, and several have the headline two."""
+    """Without `metrics`, a dataset that stands alone has the usual four, and several have two."""
     for group in grouped(boards, _setting):
         for start in range(0, len(group), _MAX_DATASETS):
-            default = HEADLINE_METRICS if len(group) > 1 else list(METRICS)
+            default = HEADLINE_METRICS if len(group) > 1 else list(USUAL_METRICS)
             yield _table(group[start : start + _MAX_DATASETS], metrics or default)
 
 
@@ -45,13 +46,13 @@ def _table(boards: Sequence[Board], metrics: Sequence[str]) -> Table:
         notes.append("The best is in bold, and the second best underlined.")
     notes += dict.fromkeys(n for b in boards for n in rank_notes(b, f"{_UNRANKED} Unranked:"))
     if len(boards) == 1:
-        return Table(boards[0].title, header, lines, notes + board_notes(boards[0]))
+        return Table(boards[0].title, header, lines, notes + board_notes(boards[0], metrics))
 
     first, names = boards[0].named_by, list(map(_dataset, boards))
     title = f"{first.scenario}, {first.track} track"
     title += f" ({first.board_settings})" if first.board_settings else ""
     spans = [Span(name, len(absent)) for name in names]
-    notes += _merged_notes(names, list(map(board_notes, boards)))
+    notes += _merged_notes(names, [board_notes(board, metrics) for board in boards])
     if len({run.backbone for run in runs}) > 1:
         return Table(title, header, lines, notes, spans=spans)
     header, lines = [header[0], *header[2:]], [[line[0], *line[2:]] for line in lines]

@@ -1,17 +1,13 @@
-"""Means over seeds, and differences between methods on the same streams."""
+"""Means over seeds."""
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from functools import cache
-from typing import NamedTuple, TypeVar
+from collections.abc import Iterable, Sequence
+from itertools import zip_longest
+from typing import NamedTuple
 
-from scipy.special import stdtrit
-
-from ocl_leaderboard.runs import Run
-from ocl_leaderboard.text import percent, signed
-
-K = TypeVar("K")
+from ocl_leaderboard.runs import Matrix, Run
+from ocl_leaderboard.text import percent
 
 # Equal accuracies that were summed in another order must still count as equal.
 ROUNDING = 1e-9
@@ -23,26 +19,6 @@ class Spread(NamedTuple):
 
     def __str__(self) -> str:
         return percent(self.mean) + ("" if self.std is None else f" ± {self.std:.2f}")
-
-
-class Difference(NamedTuple):
-    """The mean of `pairs` differences, with its 95% interval if there are several."""
-
-    pairs: int
-    mean: float
-    interval: tuple[float, float] | None
-
-    @property
-    def clear_sign(self) -> int:
-        """1 or -1 if the whole interval is on that side of zero, else 0."""
-        if self.interval is None:
-            return 0
-        low, high = self.interval
-        return (low > ROUNDING) - (high < -ROUNDING)
-
-    @property
-    def interval_text(self) -> str:
-        return "-" if self.interval is None else f"[{', '.join(map(signed, self.interval))}]"
 
 
 def spread_of(values: Iterable[float | None]) -> Spread | None:
@@ -59,21 +35,11 @@ def _spread(known: list[float]) -> Spread:
     return Spread(mean, math.dist(known, [mean] * len(known)) / math.sqrt(len(known) - 1))
 
 
-def paired(ours: Mapping[K, float], theirs: Mapping[K, float]) -> Difference | None:
-    """Ours minus theirs over the keys that both have, with Student's interval."""
-    differences = [value - theirs[key] for key, value in ours.items() if key in theirs]
-    if not differences:
-        return None
-    pairs, (mean, std) = len(differences), _spread(differences)
-    if std is None:
-        return Difference(pairs, mean, None)
-    margin = _t_quantile(pairs - 1) * std / math.sqrt(pairs)
-    return Difference(pairs, mean, (mean - margin, mean + margin))
-
-
-@cache
-def _t_quantile(degrees: int) -> float:
-    return float(stdtrit(degrees, 0.975))
+def pooled_matrix(runs: Sequence[Run]) -> Matrix:
+    """Each cell of the task accuracy matrix, as a mean over the runs that have it."""
+    lines = zip_longest(*(run.task_matrix for run in runs), fillvalue=[])
+    spreads = (map(spread_of, zip_longest(*line)) for line in lines)
+    return [[spread.mean if spread else None for spread in line] for line in spreads]
 
 
 def pooled_curve(runs: Sequence[Run]) -> dict[int, Spread]:

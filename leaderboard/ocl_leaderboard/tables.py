@@ -1,15 +1,14 @@
 """The one table model behind the terminal, Markdown and LaTeX, and a board's tables in it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ocl_leaderboard.boards import Board, Row
+from ocl_leaderboard.differences import Difference
+from ocl_leaderboard.notes import CONSERVATIVE, TIED, board_notes, conservative_notes, rank_notes
 from ocl_leaderboard.runs import HEADLINE_METRICS, METRICS
-from ocl_leaderboard.statistics import Difference
-from ocl_leaderboard.text import percent, seed_list, signed
-
-TIED = "†"
+from ocl_leaderboard.text import percent, signed
 
 
 class Cell(NamedTuple):
@@ -43,7 +42,8 @@ def board_table(board: Board, metrics: Sequence[str]) -> Table:
     ]
     header = ["Method", "Backbone", "n", *(METRICS[metric] for metric in metrics), "Rank"]
     spare = [METRICS[metric] for metric in reversed(metrics[2:])]
-    return Table(board.title, header, lines, board_notes(board) + rank_notes(board), spare=spare)
+    notes = board_notes(board, metrics) + rank_notes(board)
+    return Table(board.title, header, lines, notes, spare=spare)
 
 
 def runs_table(board: Board, metrics: Sequence[str]) -> Table:
@@ -53,22 +53,22 @@ def runs_table(board: Board, metrics: Sequence[str]) -> Table:
         for run in row.runs
     ]
     header = ["Method", "Backbone", "Seed", *(METRICS[metric] for metric in metrics)]
-    return Table(board.title, header, lines, board_notes(board))
+    return Table(board.title, header, lines, board_notes(board, metrics))
 
 
 def versus_table(board: Board, base: Row, metrics: Sequence[str] = HEADLINE_METRICS) -> Table:
-    lines = []
-    for row in board.rows:
-        if row is not base:
-            cells = [cell for m in metrics for cell in difference_cells(row.minus(base, m))]
-            lines.append([*name_cells(row), Cell(str(common_seeds(row, base))), *cells])
+    others = [row for row in board.rows if row is not base]
+    cells, notes = difference_cells({row: [row.minus(base, m) for m in metrics] for row in others})
+    lines = [[*name_cells(row), Cell(str(common_seeds(row, base))), *cells[row]] for row in others]
     header = ["Method", "Backbone", "Pairs"]
     header += [title for m in metrics for title in (f"{METRICS[m]} diff", "95% interval")]
     note = (
         f"Each row minus {base.name}, in points, as a mean over the seeds that both have. "
-        "Where an interval holds 0, the data do not establish a difference."
+        "Intervals cover the choice of seeds and of test images. "
+        "Where one holds 0, the data do not establish a difference."
     )
-    return Table(f"{board.title}: against {base.name}", header, lines, [note], spare=["Backbone"])
+    title = f"{board.title}: against {base.name}"
+    return Table(title, header, lines, [note, *notes], spare=["Backbone"])
 
 
 def common_seeds(row: Row, base: Row) -> int:
@@ -94,34 +94,6 @@ def places_of(merits: Sequence[float | None]) -> list[int]:
     return [best.index(each) + 1 if each in best else 0 for each in shown]
 
 
-def board_notes(board: Board) -> list[str]:
-    notes = [*board.notes, f"Data fingerprint {board.named_by.dataset_fingerprint[:16]}."]
-    if any(row.first.is_reference for row in board.rows):
-        notes.append("A reference trains on the same samples shuffled, and has only A_last.")
-    if any(not (run.curve or run.is_reference) for row in board.rows for run in row.runs):
-        notes.append("The stream is too short for a periodic evaluation, so A_auc is A_last.")
-    if len({tuple(run.stream for run in row.runs) for row in board.rows}) > 1:
-        notes.append("Rows differ in their seeds, and so in their streams: compare with care.")
-    return notes
-
-
-def rank_notes(board: Board, unranked: str = "Unranked:") -> list[str]:
-    notes = []
-    if board.tied:
-        test = (
-            "one seed cannot tell a difference from chance"
-            if all(len(row.runs) == 1 for row in board.tied)
-            else "paired over seeds, 95% interval"
-        )
-        notes.append(f"{TIED} Not separated from the leader in {METRICS[board.metric]} ({test}).")
-    if len(board.ranks) > 1 and any(len(row.runs) > len(board.shared) > 0 for row in board.ranks):
-        seeds = seed_list(seed for seed, _ in board.shared)
-        notes.append(f"Ranks go by the mean over {seeds}, which all ranked rows have.")
-    if any(row.missing_seeds and not row.first.is_reference for row in board.rows):
-        notes.append(f"{unranked} lacks some of the track's {seed_list(board.seeds)}.")
-    return notes
-
-
 def count_cell(counts: Iterable[int]) -> Cell:
     """For a line whose figures may rest on different numbers of runs."""
     some = sorted(set(counts) - {0})
@@ -138,7 +110,18 @@ def _rank(board: Board, row: Row) -> str:
     return f"{TIED} " * (row in board.tied) + str(board.ranks[row])
 
 
-def difference_cells(difference: Difference | None) -> list[Cell]:
-    if difference is None:
-        return [Cell("-"), Cell("-")]
-    return [Cell(signed(difference.mean)), Cell(difference.interval_text)]
+def difference_cells(
+    gaps: Mapping[Row, Sequence[Difference | None]],
+) -> tuple[dict[Row, list[Cell]], list[str]]:
+    """Means, intervals and notes. If only some intervals are conservative, they are marked."""
+    intervals = [each for line in gaps.values() for each in line if each and each.uncertainty]
+    mark = "" if all(each.is_conservative for each in intervals) else CONSERVATIVE
+
+    def both(gap: Difference | None) -> list[Cell]:
+        if gap is None:
+            return [Cell("-"), Cell("-")]
+        interval = f"{mark * gap.is_conservative} {gap.interval_text}".lstrip()
+        return [Cell(signed(gap.mean)), Cell(interval)]
+
+    cells = {row: [cell for gap in line for cell in both(gap)] for row, line in gaps.items()}
+    return cells, conservative_notes(intervals, mark)

@@ -12,6 +12,7 @@ from ocl_bench.records.folder import write_record
 from ocl_bench.reporting.runs import run_of
 from ocl_bench.streams.course import course_of
 from ocl_bench.tracks import load_track
+from ocl_leaderboard.runs import METRICS, ImageError
 from ocl_scenarios.lock import read_lock
 from ocl_scenarios.manifest import Manifest
 from ocl_scenarios.registry import SCENARIOS
@@ -19,6 +20,7 @@ from ocl_scenarios.registry import SCENARIOS
 # It tries to be markup in HTML, a script, Markdown, LaTeX, a spreadsheet, a terminal and Vega.
 HOSTILE = "=1|</script><img src=x onerror=alert(1)>[b]_\x1b&%'\"{{7*7}}\\x$#~^ λ中"
 SHOWN = HOSTILE.replace("\x1b", " ")
+_NO_ERRORS = dict.fromkeys(METRICS, ImageError([0] * 50, 1, 0))
 
 
 @cache
@@ -51,6 +53,7 @@ def record(
     backbone="dinov2_s",
     flops=3e13,
     stored=0,
+    older=False,
     zero_shot=None,
     rename=lambda name: name,
     **method,
@@ -58,6 +61,7 @@ def record(
     """`skill` is the chance of a right answer at the end. `rename` changes the data's names.
 
     `zero_shot` gives, by dataset, the learned and the frozen model's right answers of 100.
+    `flops` are those of training, or of the backbone in an `older` record, which has no jackknife.
     """
     settings = settings or {}
     of_board = tuple(item for item in settings.items() if not item[0].startswith("method."))
@@ -84,11 +88,12 @@ def record(
     images, luck = 100, 0.02 * np.random.RandomState(seed).randn() + 0.008 * random.randn()
     evaluations = []
     for step, seen in due:
+        size = images if step is due[-1][0] else protocol.eval_per_class or images
         chance = np.clip((skill + luck) ** (0.5 + 0.5 * seen / len(classes)), 0, 1)
         evaluations.append(
             model.Evaluation(
-                correct=random.binomial(images, chance, seen).tolist(),
-                total=[images] * seen,
+                correct=random.binomial(size, chance, seen).tolist(),
+                total=[size] * seen,
                 samples_seen=step.stop,
                 periodic=step.periodic,
                 task_end=step.task_end,
@@ -115,7 +120,9 @@ def record(
         cost=model.Cost(
             train_seconds=12.5,
             eval_seconds=20,
-            backbone_flops=int(flops),
+            backbone_flops=int(flops if older else flops + 2e13),
+            train_flops=None if older else int(flops),
+            eval_flops=None if older else int(2.5e13),
             peak_memory_bytes=10**9,
             trainable_parameters=38_500,
             total_parameters=22 * 10**6,
@@ -127,9 +134,13 @@ def record(
                 fingerprint=target.encode().hex(),
                 learned=model.Counts(correct=[learned], total=[100]),
                 frozen=model.Counts(correct=[frozen], total=[100]),
+                jackknife=() if older else [0] * 50,
             )
             for target, (learned, frozen) in (zero_shot or {}).items()
         ],
+        jackknife={}
+        if older
+        else {m: random.normal(0, 0.05, 50).round(5).tolist() for m in METRICS},
     )
     return model.Record(
         format_version=model.FORMAT_VERSION,
@@ -146,10 +157,15 @@ def write(folder, name="er", seeds=(1, 2, 3), skill=0.5, **options):
 
 
 def runs(name, a_auc, *, first_seed=1, fields=None, **options):
-    """A run for each A_auc, with exactly that. Its A_last is 10 lower."""
+    """A run for each A_auc, with exactly that. Its A_last is 10 lower.
+
+    Unless they are `older`, the choice of test images has no effect on their metrics.
+    """
     made = [
         run_of(record(name, seed, **options)) for seed in range(first_seed, first_seed + len(a_auc))
     ]
+    if not options.get("older"):
+        made = [replace(run, details=replace(run.details, errors=_NO_ERRORS)) for run in made]
     return [
         replace(run, **{"a_auc": score, "a_last": score - 10} | (fields or {}))
         for run, score in zip(made, a_auc, strict=True)

@@ -35,8 +35,10 @@ def built(tmp_path_factory):
         **texts,
         **demo,
     )
-    for name in ("image", "__proto__", "constructor"):  # special to Vega's tooltips, and to scripts
-        invented.write(results, name, skill=0.3, flops=0, **demo)
+    # These names are special to Vega's tooltips, and to scripts.
+    invented.write(results, "image", skill=0.3, flops=0, **demo)
+    invented.write(results, "__proto__", skill=0.3, flops=0, older=True, **demo)
+    invented.write(results, "constructor", skill=0.3, flops=7e12, older=True, **demo)
     archive = Archive([results])
     write_site(archive.runs, archive, site)
     [board] = boards_of(run for run in archive.runs if run.track == "lite")
@@ -115,9 +117,9 @@ def test_sorting(visit, built):
     for title, field, sign in [
         ("A_last", "a_last_mean", -1),
         ("A_last", "a_last_mean", 1),
-        ("FLOPs", "backbone_flops_mean", 1),
-        ("Forgetting", "forgetting_mean", 1),
-        ("Forgetting", "forgetting_mean", -1),
+        ("Training FLOPs", "train_flops_mean", 1),
+        ("Forgetting by class", "forgetting_mean", 1),
+        ("Forgetting by class", "forgetting_mean", -1),
     ]:
         page.get_by_role("button", name=title, exact=True).click()
         order = "ascending" if sign == 1 else "descending"
@@ -146,7 +148,7 @@ def test_filters_narrow_the_table_and_the_charts(visit):
         page.select_option(f"[name={key}]", value)
         assert numbers() == list(expected)
         assert curves(page) == min(len(expected), 5)
-        assert page.locator("#flops .mark-symbol path").count() == len(expected)
+        assert page.locator("#training .mark-symbol path").count() == len(expected)
         page.get_by_role("button", name="Clear the filters").click()
     page.select_option("[name=family]", "replay")
     page.get_by_label("Name").fill("METHOD_1")
@@ -278,7 +280,7 @@ def test_charts_are_saved_on_white_and_say_what_they_show(visit, built):
     page = visit(CROWDED, color_scheme="dark")
     for figure, note, labels in [
         ("curves", "Mean ± one standard deviation over seeds.", names(page)[:5]),
-        ("flops", "Unranked rows are hollow.", ["lucky"]),
+        ("training", "Unranked rows are hollow.", ["lucky"]),
         ("stream-picture", "Seed 1. Dashed lines are task boundaries.", ["sandal", "sketch"]),
     ]:
         title = {built[1].title, f"Not the papers' setting. {note}"}
@@ -301,6 +303,21 @@ def test_names_stay_text(visit):
     drawn(page).locator("#confusions .mark-rect path").first.hover()
     expect(page.locator("#vg-tooltip-element")).to_contain_text(SHOWN)
     assert page.locator("img").count() == 0
+
+
+def test_each_count_of_flops_has_its_own_column_and_chart(visit):
+    page = visit(NAMED)
+    assert {name: cells(page, name)[-4:-1] for name in ("image", "__proto__", "constructor")} == {
+        "image": ["0", "25 T", "20 T"],
+        "__proto__": ["-", "-", "-"],
+        "constructor": ["-", "-", "7 T"],
+    }
+    points = [
+        page.locator(f"#{chart} .mark-symbol path").count() for chart in ("training", "flops")
+    ]
+    assert points == [2, 3]
+    training = saved_texts(page, "training")
+    assert ({"image", "0"} <= training, "constructor" in training) == (True, False)
 
 
 def test_the_theme_follows_the_system_until_it_is_chosen(visit):

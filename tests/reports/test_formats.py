@@ -15,7 +15,7 @@ from invented import HOSTILE, SHOWN, runs
 from ocl_leaderboard.boards import boards_of
 from ocl_leaderboard.report import render_reported, render_rows, render_runs
 from ocl_leaderboard.reported.comparison import reported_alone
-from ocl_leaderboard.runs import METRICS
+from ocl_leaderboard.runs import TASK_METRICS, USUAL_METRICS
 
 FIGURE = re.compile(r"[-+]?\d+\.\d\d(?: ± \d+\.\d\d)?")
 
@@ -50,11 +50,12 @@ def test_every_format_agrees_cell_by_cell(boards):
     bases = {boards[0]: boards[0].rows[0]}
     rows = json.loads(render_rows(boards, "json", (), bases))
     from_csv = list(csv.DictReader(io.StringIO(render_rows(boards, "csv", (), bases))))
-    assert from_csv == [{k: "" if v is None else str(v) for k, v in row.items()} for row in rows]
+    spelled = {type(None): lambda _: "", list: json.dumps}
+    assert from_csv == [{k: spelled.get(type(v), str)(v) for k, v in row.items()} for row in rows]
     for row in rows:
         expected = [
             f"{row[f'{m}_mean']:.2f}" + (f" ± {row[f'{m}_std']:.2f}" if row["n"] > 1 else "")
-            for m in METRICS
+            for m in USUAL_METRICS
         ]
         if row["method"] != "first":
             keys = [f"{m}_diff{end}" for m in ("a_auc", "a_last") for end in ("", "_low", "_high")]
@@ -66,6 +67,20 @@ def test_every_format_agrees_cell_by_cell(boards):
     assert [third[f"a_auc_diff{end}"] for end in ("", "_low", "_high")] == pytest.approx(
         [-20.1667, -20.8838, -19.4496], abs=1e-4
     )
+
+
+@pytest.mark.parametrize("metric", TASK_METRICS)
+@pytest.mark.parametrize("style", ["table", "markdown", "latex"])
+def test_a_metric_by_task_is_shown_on_request_and_explained(boards, style, metric):
+    bases = {boards[0]: boards[0].rows[0]}
+    row = json.loads(render_rows(boards, "json", (), bases))[2]
+    text = render_rows(boards, style, [metric], bases)
+    assert figures_of(text, row["method"]) == [
+        f"{row[f'{metric}_mean']:.2f} ± {row[f'{metric}_std']:.2f}",
+        *(f"{row[f'{metric}_diff{end}']:+.2f}" for end in ("", "_low", "_high")),
+    ]
+    assert "On a blurry stream" in text
+    assert TASK_METRICS[metric] not in render_rows(boards, style)
 
 
 def test_latex_marks_the_best_the_second_the_tied_and_the_unranked(boards):
@@ -115,7 +130,9 @@ def test_latex_compiles(tmp_path, boards, packages):
     letters = "".join(map(chr, [*range(0x20, 0x250), *range(0x370, 0x400), 0x1F600]))
     hostile = boards_of(hostile_runs())
     alphabet = boards_of(runs(part, [1])[0] for part in textwrap.wrap(letters, 30))
+    [mixed] = boards_of(runs("a", [3, 4]) + runs("b", [2, 2]) + runs("c", [1, 2], older=True))
     tables = [
+        render_rows([mixed], "latex", list(TASK_METRICS), {mixed: mixed.rows[0]}),
         render_rows(two_datasets(), "latex"),
         render_rows(alphabet, "latex"),
         render_rows(boards, "latex", (), {boards[0]: boards[0].rows[0]}),
@@ -170,6 +187,6 @@ def test_a_narrow_terminal_gives_up_columns_and_cuts_no_number(boards, monkeypat
     text = render_rows(boards, "table")
     assert max(map(len, text.splitlines())) <= 70
     assert figures_of(text, "first") == whole[:2]
-    assert "For A_avg and Forgetting, widen the terminal." in text
-    folded = render_rows(boards, "table", list(METRICS))
+    assert "For A_avg and Forgetting by class, widen the terminal." in text
+    folded = render_rows(boards, "table", list(USUAL_METRICS))
     assert (figures_of(folded, "first"), max(map(len, folded.splitlines())) <= 70) == (whole, True)

@@ -9,10 +9,12 @@ from scipy import stats
 
 from invented import runs
 from ocl_leaderboard.boards import boards_of
+from ocl_leaderboard.differences import paired
 from ocl_leaderboard.report import render_rows
+from ocl_leaderboard.runs import ImageError, Score
 from ocl_leaderboard.site.verdict import caution_of, quantity, verdict_of
-from ocl_leaderboard.statistics import paired, pooled_curve
-from ocl_leaderboard.tables import board_table
+from ocl_leaderboard.statistics import pooled_curve
+from ocl_leaderboard.tables import board_table, versus_table
 
 
 def board(*groups, metric="a_auc"):
@@ -22,6 +24,10 @@ def board(*groups, metric="a_auc"):
 
 def standings(board):
     return [(line[0].text, line[-1].text) for line in board_table(board, ["a_auc"]).lines]
+
+
+def scores(by_key, jackknife=(0, 0), bound=0, one_image=0):
+    return {k: Score(v, ImageError(jackknife, bound, one_image)) for k, v in by_key.items()}
 
 
 def test_rows_show_the_sample_deviation_and_one_run_shows_none():
@@ -34,16 +40,66 @@ def test_rows_show_the_sample_deviation_and_one_run_shows_none():
 
 
 @pytest.mark.parametrize("pairs", [2, 3, 5, 30])
-def test_the_interval_is_that_of_a_paired_t_test(pairs):
+def test_where_images_do_not_matter_the_interval_is_that_of_a_paired_t_test(pairs):
     ours, theirs = np.random.RandomState(pairs).normal(60, 10, (2, pairs))
-    difference = paired(dict(enumerate(ours)) | {-1: 0.0}, dict(enumerate(theirs)) | {-2: 99.0})
+    difference = paired(
+        scores(dict(enumerate(ours)) | {-1: 0.0}), scores(dict(enumerate(theirs)) | {-2: 99.0})
+    )
     assert (difference.pairs, difference.mean) == (pairs, pytest.approx((ours - theirs).mean()))
     assert difference.interval == pytest.approx(stats.ttest_rel(ours, theirs).confidence_interval())
 
 
 def test_one_pair_has_no_interval_and_none_has_no_difference():
-    assert paired({1: 5.0}, {1: 3.0, 2: 0.0}) == (1, 2.0, None)
-    assert paired({1: 5.0}, {2: 3.0}) is None
+    assert paired(scores({1: 5.0}), scores({1: 3.0, 2: 0.0})) == (1, 2.0, None)
+    assert paired(scores({1: 5.0}), scores({2: 3.0})) is None
+
+
+def test_where_seeds_do_not_matter_it_is_that_of_a_paired_t_test_over_groups_of_images():
+    def steady(by_group):
+        shifts = [np.delete(by_group, group).mean() - by_group.mean() for group in range(50)]
+        return scores(dict.fromkeys([1, 2, 3], by_group.mean()), shifts)
+
+    ours, theirs = np.random.RandomState(0).normal(60, 10, (2, 50))
+    interval = paired(steady(ours), steady(theirs)).interval
+    assert interval == pytest.approx(stats.ttest_rel(ours, theirs).confidence_interval())
+
+
+@pytest.mark.parametrize("jackknife", [(), (0, 0, 0)])
+def test_runs_whose_images_cannot_be_paired_get_the_sum_of_their_bounds(jackknife):
+    ours = scores({1: 9, 2: 9}, bound=1)
+    difference = paired(ours, scores({1: 5}, bound=2) | scores({2: 5}, jackknife, bound=2))
+    assert difference.is_conservative
+    assert difference.interval == pytest.approx(stats.norm.interval(0.95, 4, 3))
+
+
+def test_tables_say_which_intervals_are_conservative():
+    def against_the_first(*groups):
+        ranked = board(*groups)
+        table = versus_table(ranked, ranked.rows[0], ["a_auc"])
+        return ["‡" in line[-1].text for line in table.lines], [n[:15] for n in table.notes[1:]]
+
+    a, b = runs("a", [60, 61, 62]), runs("b", [50, 52, 51])
+    c, d = runs("c", [40, 41, 42], older=True), runs("d", [39, 40, 41], older=True)
+    assert against_the_first(a, b) == ([False], [])
+    assert against_the_first(a, b, c) == ([False, True], ["‡ Older records"])
+    assert against_the_first(c, d) == ([False], ["Older records l"])
+    assert "conservative" in board_table(board(c, d), ["a_auc"]).notes[-1]
+    assert "conservative 95% interval" in verdict_of(board(c, d)).evidence
+    mixed = board(a, b, c)
+    lines = json.loads(render_rows([mixed], "json", (), {mixed: mixed.rows[0]}))
+    assert [line["is_conservative"] for line in lines] == [False, False, True]
+
+
+def test_a_row_must_trail_by_more_where_the_leader_is_one_of_many_contenders():
+    """`behind` trails by 5.2 standard errors, and the plain interval needs 4.3."""
+    leader, behind = runs("leader", [60, 60, 60]), runs("behind", [56, 57, 58])
+    far = [runs(f"far_{n}", [10, 11, 12]) for n in range(8)]
+    near = [runs(f"near_{n}", [56, 59, 62]) for n in range(8)]
+    assert verdict_of(board(leader, behind, *far)).headline == "A clear lead"
+    assert dict(standings(board(leader, behind, near[0], *far)))["behind"] == "3"
+    crowded = board(leader, behind, *near, far[0])
+    assert standings(crowded)[-2:] == [("behind", "† 10"), ("far_0", "11")]
+    assert "ahead of near_0 (95% interval -6.45 to 8.45" in verdict_of(crowded).evidence
 
 
 def test_pairing_sees_a_small_steady_gain_and_not_a_large_erratic_one():
@@ -129,12 +185,16 @@ def test_another_tracks_name_does_not_shorten_the_seeds():
     assert standings(ranked) == [("er", "1"), ("a", "unranked")]
 
 
-def test_less_forgetting_is_better():
-    def forgetting(name, values):
-        return [replace(run, forgetting=run.a_auc) for run in runs(name, values)]
+@pytest.mark.parametrize(
+    ("metric", "order"),
+    [("forgetting", "ba"), ("task_forgetting", "ba"), ("bwt", "ab"), ("worst_case", "ab")],
+)
+def test_each_metric_ranks_in_its_own_direction(metric, order):
+    def having(name, values):
+        return [replace(run, **{metric: run.a_auc}) for run in runs(name, values)]
 
-    ranked = board(forgetting("a", [30, 31, 32]), forgetting("b", [5, 6.5, 7]), metric="forgetting")
-    assert standings(ranked) == [("b", "1"), ("a", "2")]
+    ranked = board(having("a", [30, 31, 32]), having("b", [5, 6.5, 7]), metric=metric)
+    assert standings(ranked) == list(zip(order, "12", strict=True))
 
 
 @pytest.mark.parametrize(
@@ -199,6 +259,10 @@ def test_curves_are_pooled_by_period_although_seeds_cut_batches_differently():
         (
             {"track": "paper", "settings": {"protocol.updates": 1}},
             "The papers' protocol, with changes.",
+        ),
+        (
+            {"track": "paper", "settings": {"protocol.eval_per_class": 10}},
+            "The papers' protocol, with sampled evaluations.",
         ),
         ({"track": "paper"}, None),
     ],

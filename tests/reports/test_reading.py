@@ -14,6 +14,7 @@ import invented
 from ocl_bench.records.folder import each_record
 from ocl_bench.records.record import Counts
 from ocl_bench.reporting.archive import Archive
+from ocl_bench.reporting.runs import run_of
 from ocl_leaderboard.boards import boards_of
 from ocl_leaderboard.report import render_rows
 from ocl_leaderboard.site import chart_data
@@ -61,7 +62,43 @@ def test_reports_of_real_runs_agree_with_each_other(run, cli):
 def test_columns_keep_their_places(cli, results):
     invented.write(results)
     assert cli("report", "--format=csv").stdout.startswith(RELEASED_ROW_COLUMNS)
-    assert cli("report", "--format=csv", "--runs").stdout.startswith(RELEASED_RUN_COLUMNS)
+    assert cli("report", "--format=csv", "--runs").stdout.startswith(
+        f"{RELEASED_RUN_COLUMNS},train_flops,eval_flops,bwt,task_forgetting,worst_case,task_matrix"
+    )
+    metrics, ends = ("a_auc", "a_last", "a_avg", "forgetting"), ("", "_low", "_high")
+    differences = ",".join(f"{metric}_diff{end}" for metric in metrics for end in ends)
+    released = f"{RELEASED_ROW_COLUMNS},versus,pairs,{differences},"
+    assert cli("report", "--format=csv", "--versus=er").stdout.startswith(released)
+
+
+def test_a_row_pools_older_and_newer_records_and_no_unknown_cost_counts_as_zero(cli, results):
+    invented.write(results, seeds=[1], older=True, zero_shot={"x": (5, 6)})
+    invented.write(results, seeds=[2, 3], flops=4e12)
+    invented.write(results, "old", skill=0.1, older=True)
+    runs, (mixed, old) = rows(cli, "--runs", "--method=er"), rows(cli)
+    assert [run["train_flops"] for run in runs] == [None, 4e12, 4e12]
+    assert (mixed["n"], mixed["train_flops_mean"], old["train_flops_mean"]) == (3, 4e12, None)
+    assert mixed["bwt_mean"] == pytest.approx(statistics.mean(run["bwt"] for run in runs))
+    first_cells = [run["task_matrix"][0][0] for run in runs]
+    assert mixed["task_matrix_mean"][0][:2] == [pytest.approx(statistics.mean(first_cells)), None]
+    public = ["dataset", "fingerprint", "is_official_data", "accuracy", "frozen"]
+    assert list(runs[0]["zero_shot"][0]) == public
+
+
+def test_one_image_weighs_more_in_a_metric_that_was_taken_over_fewer_classes():
+    errors = run_of(invented.record(scenario="cil", settings={"scenario.tasks": 2})).details.errors
+    assert errors["a_last"].one_image == pytest.approx(100 / 1000)
+    assert errors["a_avg"].one_image == pytest.approx((100 / 500 + 100 / 1000) / 2)
+
+
+def test_sampled_runs_have_a_board_of_their_own_that_says_so(cli, results):
+    invented.write(results)
+    invented.write(results, settings={"protocol.eval_per_class": 5})
+    whole, sampled = cli("report", "--format=markdown").stdout.split("### ")[1:]
+    assert "ampl" not in whole
+    for phrase in ("eval_per_class=5", "at most 5 images of each class", "sampling would bias"):
+        assert phrase in sampled
+    assert [row["rank"] for row in rows(cli, "--metric=worst_case")] == [1, None]
 
 
 def test_folders_merge_and_a_duplicate_counts_once(cli):

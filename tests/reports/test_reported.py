@@ -99,7 +99,24 @@ def test_in_any_other_setting_they_do_not(change):
     assert measured(runs("sit_clip", [80], **SIT | change)) == set()
 
 
-def test_nor_do_they_on_unofficial_data():
+@pytest.mark.parametrize("view", ["--reported", "--suite=sit/table1"])
+def test_a_sampled_run_stands_beside_them_and_is_marked(cli, view):
+    invented.write(Path("results"), "sit_clip", seeds=[1], **SIT)
+    assert "ampled" not in cli("report", view).stdout
+    invented.write(
+        Path("results"), "sit_clip", [1], settings={"protocol.eval_per_class": 10}, **SIT
+    )
+    figures = json.loads(cli("report", view, "--format=json").stdout)
+    ours = [f for f in figures if f["n"] and (f["table"], f["metric"]) == ("1", "a_auc")]
+    assert [(f["reported_mean"], f["eval_per_class"]) for f in ours] == [(84.34, None), (84.34, 10)]
+    for style in ("table", "latex"):
+        text = cli("report", view, f"--format={style}").stdout
+        assert "sampled)" in text
+        assert "at most 10 images of each class" in text
+        assert "cannot be compared" not in text
+
+
+def test_they_do_not_on_unofficial_data():
     [run] = runs("sit_clip", [80], **SIT)
     assert measured([replace(run, details=replace(run.details, is_official_data=False))]) == set()
 

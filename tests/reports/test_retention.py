@@ -3,10 +3,13 @@
 import json
 from pathlib import Path
 
+import pytest
+
 import invented
 from invented import runs
 from ocl_leaderboard.boards import boards_of
 from ocl_leaderboard.retention import retention_table, retention_versus_table
+from ocl_leaderboard.runs import Retention
 
 
 def texts(table):
@@ -39,7 +42,20 @@ def test_each_row_stands_below_its_frozen_model_and_an_average_needs_every_datas
         ["c", "dinov2_s", "1", "10.00", "-", "-"],
     ]
     b, c = texts(retention_versus_table(board, board.rows[0]))[1:]
-    assert (b[2:5], c[2:7]) == (["2", "-1.50", "[-7.85, +4.85]"], ["1", "-40.00", "-", "-", "-"])
+    assert (b[2:5], c[2:7]) == (["2", "-1.50", "[-8.46, +5.46]"], ["1", "-40.00", "-", "-", "-"])
+
+
+def test_the_errors_of_independent_datasets_add_up_in_their_average():
+    def margins(**options):
+        scores = {"x": (50, 60), "y": (50, 60)}
+        [board] = boards_of(r for n in "ab" for r in runs(n, [1, 2], zero_shot=scores, **options))
+        first, second = board.rows
+        x, y = (test.fingerprint for test in first.first.zero_shot)
+        return [first.minus(second, Retention(each)).interval[1] for each in [(x,), (x, y)]]
+
+    # A standard error of 5 for each run, and the two images that every interval adds.
+    expected = [1.96 * (10**2 + 2) ** 0.5, 1.96 * (10**2 / 2 + 2 / 4) ** 0.5]
+    assert margins(older=True) == pytest.approx(expected, abs=0.01)
 
 
 def test_a_run_made_again_for_other_datasets_counts_once_and_keeps_its_first_scores(cli):

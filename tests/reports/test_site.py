@@ -1,6 +1,7 @@
 """The site's files, without a browser."""
 
 import json
+import re
 import shlex
 import shutil
 from base64 import b64decode
@@ -17,6 +18,7 @@ from ocl_bench.reporting.archive import Archive
 from ocl_bench.reporting.command import repeat_command
 from ocl_leaderboard.boards import boards_of
 from ocl_leaderboard.site import chart_data
+from ocl_leaderboard.site.costs import relative_cost
 from ocl_leaderboard.sources import Confusions
 from support import load_records
 
@@ -109,6 +111,60 @@ def test_a_rows_page_has_its_facts_and_a_command_that_repeats_it(cli, run, tiny_
     words = [local.get(word, word) for word in shlex.split(command)[1:]]
     assert cli(*words).stderr.count("already finished") == 2
     assert only("streams/*.js")  # from the manifest, since this data is in no registry
+
+
+def test_a_rows_page_has_its_task_metrics_and_matrix(cli):
+    invented.write(RESULTS, scenario="cil")
+    cli("leaderboard")
+    [row], text = json.loads(cli("report", "--format=json").stdout), Page(only("rows/*")).text
+    assert f"Forgetting by task{row['task_forgetting_mean']:.2f}" in text
+    for task, line in enumerate(row["task_matrix_mean"], start=1):
+        assert f"{task}{''.join(f'{value:.1f}' for value in line[:task])}\n" in text
+
+
+def test_tracks_come_in_order_of_size(cli):
+    for track in ("demo", "lite", "compact", "paper"):
+        invented.write(RESULTS, seeds=[1], track=track)
+    cli("leaderboard")
+    order = re.findall(r"(\w+) track", Page(SITE / "index.html").text)
+    assert order == ["paper", "compact", "lite", "demo"]
+
+
+def test_an_older_records_cost_is_named_for_what_it_is_and_its_zero_is_unknown(cli):
+    invented.write(RESULTS, "own_network", skill=0.9, flops=0, older=True)
+    invented.write(RESULTS, "er", older=True)
+    cli("leaderboard")
+    for pattern in ("index.html", "boards/*.html", "rows/own_network*"):
+        page = only(pattern).read_text("utf-8")
+        assert "Backbone FLOPs<small>training and evaluation" in page
+        assert not re.search(r"Training FLOPs|>0<|>0 FLOPs", page)
+
+
+@pytest.mark.parametrize(
+    ("costs", "older", "text"),
+    [
+        ([6, 2, 3], [], "3.0 times the training FLOPs of the cheapest ranked row."),
+        ([6, 0, 3], [], "2.0 times the training FLOPs of the cheapest ranked row that trains."),
+        ([6, 0], [], "No ranked row that trains takes fewer training FLOPs."),
+        ([0, 2], [], "No ranked row takes fewer training FLOPs."),
+        (
+            [6, 1, 3],
+            [1],
+            "2.0 times the training FLOPs of the cheapest ranked row. "
+            "That count is unknown for 1 of the ranked rows.",
+        ),
+        ([6, 1], [1], ""),
+        ([6e13, 1e13], [0], "2.0 times the backbone FLOPs of the cheapest ranked row."),
+        ([0, 3], [0, 1], ""),
+    ],
+)
+def test_the_leaders_cost_is_compared_only_with_its_own_kind(costs, older, text):
+    [board] = boards_of(
+        run
+        for place, cost in enumerate(costs)
+        for run in invented.runs(str(place), [50 - place] * 3, flops=cost, older=place in older)
+    )
+    assert relative_cost(board, board.leader) == text
 
 
 def test_the_command_states_what_todays_track_would_set_otherwise():

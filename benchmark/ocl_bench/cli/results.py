@@ -37,7 +37,8 @@ def _filter(field: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
     "metrics",
     type=click.Choice(list(METRICS), case_sensitive=False),
     multiple=True,
-    help="Show this metric in tables. Repeat for several; the first ranks the rows.",
+    help="Show this metric in tables. Repeat for several; the first ranks the rows. "
+    "`forgetting` is by class, and `task_forgetting` by task.",
 )
 @click.option(
     "--versus",

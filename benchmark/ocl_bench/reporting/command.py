@@ -7,7 +7,6 @@ from typing import Any
 
 from ocl_bench.backbones.registry import BACKBONES
 from ocl_bench.datasets.known import KNOWN_DATASETS
-from ocl_bench.datasets.spec import is_departure
 from ocl_bench.protocol import Protocol
 from ocl_bench.records.record import RunInfo
 from ocl_bench.settings import as_assignments, differences, flatten
@@ -26,7 +25,7 @@ def repeat_command(run: RunInfo, seeds: Sequence[int], targets: Sequence[str] = 
     ]
     if source := run.method.source_hash:
         notes.append(f"The method is a plugin. Its code must have the source hash {source[:8]}.")
-    if run.dataset.name not in KNOWN_DATASETS or any(map(is_departure, run.dataset.notes)):
+    if run.dataset.name not in KNOWN_DATASETS or not run.dataset.is_official:
         fingerprint = run.stream.dataset_fingerprint[:16]
         notes.append(f"Give --dataset the name or path of data with the fingerprint {fingerprint}.")
 

@@ -2,9 +2,9 @@
 
 import json
 
-from ocl_bench.datasets.spec import is_departure
-from ocl_bench.records.metrics import accuracy, metrics_of
+from ocl_bench.records.metrics import accuracy, metrics_of, task_matrix
 from ocl_bench.records.record import Record, RunInfo, ZeroShotCounts
+from ocl_bench.reporting.image_errors import metric_errors, zero_shot_error
 from ocl_bench.settings import flatten
 from ocl_leaderboard.runs import Details, Run, ZeroShot
 from ocl_leaderboard.text import assignments
@@ -40,6 +40,7 @@ def run_of(record: Record) -> Run:
         uses_boundaries=run.method.uses_boundaries,
         is_reference=bool(run.method.shuffled_epochs),
         zero_shot=tuple(map(_zero_shot, outcome.zero_shot)),
+        task_matrix=[] if run.method.shuffled_epochs else task_matrix(record),
         details=details,
     )
 
@@ -56,17 +57,18 @@ def _details(record: Record) -> Details:
         changes=run.changes,
         track_description=run.track.description,
         track_seeds=run.track.seeds,
-        is_official_data=not any(map(is_departure, run.dataset.notes)),
+        is_official_data=run.dataset.is_official,
         stream_hash=run.stream.content_hash,
         by_domain={name: 100 * correct / total for name, correct, total in domains if total},
         device=record.device,
+        errors=metric_errors(record),
     )
 
 
 def _zero_shot(test: ZeroShotCounts) -> ZeroShot:
-    is_official = not any(map(is_departure, test.dataset.notes))
     scores = accuracy(test.learned), accuracy(test.frozen)
-    return ZeroShot(test.dataset.name, test.fingerprint, is_official, *scores)
+    name, is_official = test.dataset.name, test.dataset.is_official
+    return ZeroShot(name, test.fingerprint, is_official, *scores, zero_shot_error(test))
 
 
 def _rules(run: RunInfo) -> dict[str, object]:

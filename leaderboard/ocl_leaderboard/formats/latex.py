@@ -25,6 +25,7 @@ _SPECIALS = {
     "±": r"$\pm$",
     "×": r"$\times$",
     "†": r"$\dagger$",
+    "‡": r"$\ddagger$",
     "ß": r"\ss{}",
     "ø": r"\o{}",
     **{character: "\\" + character for character in "&%$#_{}"},

@@ -1,11 +1,12 @@
 """Find the measured rows that have the setting of a paper's figures, and set them side by side."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
 from ocl_leaderboard.boards import Board, Row
 from ocl_leaderboard.columns import Fields
+from ocl_leaderboard.notes import sampling_note
 from ocl_leaderboard.reported.papers import Block, Entry, all_blocks, column_title, papers
 from ocl_leaderboard.retention import targets_of
 from ocl_leaderboard.runs import METRICS, Measure, Retention
@@ -17,6 +18,10 @@ class Line(NamedTuple):
     entry: Entry
     board: Board | None = None
     row: Row | None = None
+
+    @property
+    def eval_per_class(self) -> int | None:
+        return self.row.first.details.eval_per_class if self.row else None
 
     def measured(self, block: Block, column: str) -> list[float]:
         """Our values for one of the paper's figures, one for each run."""
@@ -73,7 +78,13 @@ def comparison_table(comparison: Comparison) -> Table:
         values = [line.measured(block, column) for column in columns]
         cells.insert(1, Cell(_our_name(line.board, line.row) if line.board and line.row else "-"))
         cells += [count_cell(map(len, values)), *(Cell(str(spread_of(v) or "-")) for v in values)]
-    return Table(block.title, header, lines, notes)
+    return Table(block.title, header, lines, notes + sampling_notes(comparison.lines))
+
+
+def sampling_notes(lines: Iterable[Line]) -> list[str]:
+    return list(
+        map(sampling_note, sorted({size for line in lines if (size := line.eval_per_class)}))
+    )
 
 
 def each_figure(comparison: Comparison) -> Iterator[Fields]:
@@ -100,6 +111,7 @@ def each_figure(comparison: Comparison) -> Iterator[Fields]:
                 "n": len(values),
                 "measured_mean": measured.mean if measured else None,
                 "measured_std": measured.std if measured else None,
+                "eval_per_class": line.eval_per_class,
             }
 
 
@@ -112,7 +124,7 @@ def _may_be_a_papers(board: Board) -> bool:
 @cache
 def _varied_keys() -> set[str]:
     stated = {key for block in all_blocks() for entry in block.entries for key in entry.setting.set}
-    return stated | {key for paper in papers() for key in paper.open_settings}
+    return stated | {key for paper in papers() for key in paper.free_settings}
 
 
 def _lines(block: Block, entry: Entry, boards: Sequence[Board]) -> list[Line]:
@@ -148,10 +160,11 @@ def _agrees(block: Block, entry: Entry, values: dict[str, Any], changes: dict[st
     sections = tuple({key.partition(".")[0] + "." for key in values})
     stated = {key: value for key, value in entry.setting.set.items() if key.startswith(sections)}
     changed = {key for key in changes if key.startswith(sections)}
-    still_open = set(block.paper.open_settings) - block.table.varied_keys
+    still_open = block.paper.free_settings - block.table.varied_keys
     holds = all(values.get(key) == value for key, value in stated.items())
     return holds and changed <= {*stated, *still_open}
 
 
 def _our_name(board: Board, row: Row) -> str:
-    return f"{row.label} on {board.qualifier}" if board.qualifier else str(row.label)
+    name = f"{row.label} on {board.qualifier}" if board.qualifier else str(row.label)
+    return f"{name} (sampled)" if row.first.details.eval_per_class else name

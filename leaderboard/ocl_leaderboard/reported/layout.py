@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from ocl_leaderboard.boards import Board, Row
-from ocl_leaderboard.reported.comparison import Comparison, Line
+from ocl_leaderboard.reported.comparison import Comparison, Line, sampling_notes
 from ocl_leaderboard.reported.papers import (
     Block,
     Entry,
@@ -35,7 +35,7 @@ class Variant(NamedTuple):
     track: str = "paper"
     dataset: str = ""  # in place of the table's
     changes: tuple[str, ...] = ()
-    is_comparable: bool = True  # the changes are all of settings that the paper leaves open
+    is_comparable: bool = True  # the changes are all of the paper's `free_settings`
 
     def __str__(self) -> str:
         return ", ".join(filter(None, [f"{self.track} track", self.dataset, *self.changes]))
@@ -180,7 +180,7 @@ def _variant(block: Block, entry: Entry, board: Board, row: Row) -> Variant | No
         and is_its_data
         and is_its_backbone
         and not is_stray_random
-        and others.keys() <= set(block.paper.open_settings),
+        and others.keys() <= block.paper.free_settings,
     )
 
 
@@ -256,7 +256,12 @@ def _heading(layout: Layout, group: Group) -> str:
 
 def _title(layout: Layout) -> str:
     block = layout.comparisons[0].block
-    return f"{block.source}: {block.table.title} ({layout.variant})"
+    sampled = ", sampled" * bool(_sampling_notes(layout))
+    return f"{block.source}: {block.table.title} ({layout.variant}{sampled})"
+
+
+def _sampling_notes(layout: Layout) -> list[str]:
+    return sampling_notes(line for comparison in layout.comparisons for line in comparison.lines)
 
 
 def _notes(layout: Layout) -> list[str]:
@@ -265,4 +270,4 @@ def _notes(layout: Layout) -> list[str]:
         notes.append("Not the paper's setting, so ours cannot be compared with its figures.")
     if layout.variant.dataset:
         notes.append(f"All of ours are measured on {layout.variant.dataset}.")
-    return notes + layout.comparisons[0].block.table.notes
+    return notes + _sampling_notes(layout) + layout.comparisons[0].block.table.notes

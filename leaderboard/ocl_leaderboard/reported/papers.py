@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from ocl_leaderboard.runs import METRICS
+from ocl_leaderboard.runs import METRICS, SAMPLING_KEY
 from ocl_leaderboard.statistics import Spread
 
 
@@ -66,6 +66,11 @@ class Paper(Setting):
     open_settings: list[str]  # that the paper leaves open, so that any value matches
     targets: dict[str, str] = Field(default_factory=dict)
     tables: list[PaperTable]
+
+    @property
+    def free_settings(self) -> frozenset[str]:
+        """Those in which our runs may differ. Sampled evaluations estimate the same figures."""
+        return frozenset([*self.open_settings, SAMPLING_KEY])
 
 
 class Entry(NamedTuple):

@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ocl_leaderboard.boards import Board, Row
+from ocl_leaderboard.differences import Difference
 from ocl_leaderboard.runs import HEADLINE_METRICS, Run
 from ocl_leaderboard.site.addresses import row_id
+from ocl_leaderboard.site.costs import BACKBONE, TRAINING
 from ocl_leaderboard.site.verdict import quantity
 from ocl_leaderboard.sources import Confusions
-from ocl_leaderboard.statistics import Difference, pooled_curve
+from ocl_leaderboard.statistics import pooled_curve
 from ocl_leaderboard.text import printable
 
 Json = dict[str, Any]
@@ -48,11 +50,12 @@ def board_data(board: Board, rows: Sequence[Row]) -> Json:
                 "name": printable(row.name),
                 "title": printable(row.first.details.title),
                 "competes": row in board.ranks,
-                "flops": _cost(row.cost("backbone_flops")),
+                **{kind.key: _cost(kind.of(row)) for kind in (TRAINING, BACKBONE)},
                 "bytes": _cost(row.cost("stored_bytes"), "B"),
                 "scores": {
                     metric: [round(score.mean, 2), str(score)]
                     for metric, score in row.scores.items()
+                    if metric in HEADLINE_METRICS
                 },
                 "gaps": {
                     metric: [_gap(row.minus(base, metric)) for base in bases]
@@ -88,17 +91,18 @@ def commonest_mistakes(confusions: Confusions, count: int = 8) -> list[Mistake]:
     ]
 
 
-def _cost(value: float, unit: str = "") -> list[object]:
-    return [value, quantity(value, unit)]
+def _cost(value: float | None, unit: str = "") -> list[object] | None:
+    return None if value is None else [value, quantity(value, unit)]
 
 
 def _gap(difference: Difference | None) -> list[float] | None:
-    """[pairs, mean], and with an interval [pairs, mean, low, high, clear sign]."""
+    """[pairs, mean], and with an interval [pairs, mean, low, high, clear sign, conservative]."""
     if difference is None:
         return None
     gap = [difference.pairs, round(difference.mean, 2)]
-    if difference.interval:
-        gap += [*(round(end, 2) for end in difference.interval), difference.clear_sign]
+    if interval := difference.interval:
+        gap += [round(end, 2) for end in interval]
+        gap += [difference.clear_sign(), int(difference.is_conservative)]
     return gap
 
 

@@ -9,24 +9,25 @@ from typing import TypeVar
 import jinja2
 import vl_convert
 
-from ocl_leaderboard import tables, text
+from ocl_leaderboard import notes, text
 from ocl_leaderboard.boards import Board, Row, boards_of, grouped
 from ocl_leaderboard.labels import Label
 from ocl_leaderboard.report import render_rows, render_runs
 from ocl_leaderboard.reported import papers
 from ocl_leaderboard.reported.comparison import comparison_table, comparisons
 from ocl_leaderboard.retention import retention_table
-from ocl_leaderboard.runs import METRICS, Run
-from ocl_leaderboard.site import addresses, chart_data, verdict
+from ocl_leaderboard.runs import METRICS, TASK_METRICS, USUAL_METRICS, Run
+from ocl_leaderboard.site import addresses, chart_data, costs, verdict
 from ocl_leaderboard.site.addresses import board_address, methods_address, page_address, row_address
 from ocl_leaderboard.sources import Sources
-from ocl_leaderboard.statistics import Spread, spread_of
+from ocl_leaderboard.statistics import Spread, pooled_matrix, spread_of
 from ocl_leaderboard.stream_chart import stream_spec
 
 T = TypeVar("T")
 
 _METHOD_ROWS_PER_PAGE = 1000
-_TRACK_ORDER = {"paper": 0, "lite": 1, "demo": 2}
+_TRACK_ORDER = {"paper": 0, "compact": 1, "lite": 2, "demo": 3}
+_MAX_TASKS_SHOWN = 50
 _MAX_STREAM_PICTURES = 100  # a tenth of a second each
 _VEGA_CREDIT = (
     "/*! Vega, Vega-Lite and Vega-Embed. Copyright (c) University of Washington Interactive Data "
@@ -124,6 +125,9 @@ class _Site:
                 drawn=drawn,
                 picture=self.pictures.get(drawn.details.stream_hash),
                 reported=reported,
+                interval_notes=notes.conservative_notes(
+                    row.minus(board.rows[0], "a_last") for row in rows
+                ),
             )
 
     def _row(self, board: Board, row: Row) -> _File:
@@ -138,6 +142,8 @@ class _Site:
             board=board,
             row=row,
             domains=domains,
+            matrix=pooled_matrix(row.runs),
+            tasks_shown=_MAX_TASKS_SHOWN,
             method_page=self.method_pages[row.first.method],
             mistakes=chart_data.commonest_mistakes(confusions) if confusions else [],
             command=self.sources.command(row.runs),
@@ -182,10 +188,20 @@ def _environment() -> jinja2.Environment:
         *(addresses.digest, addresses.row_id),
         *(board_address, methods_address, page_address, row_address),
         *(text.percent, text.seed_list, text.signed, text.spelled),
-        *(verdict.caution_of, verdict.quantity, verdict.relative_cost, verdict.verdict_of),
-        *(tables.board_notes, tables.rank_notes, papers.blocks_of, papers.column_title),
-        retention_table,
+        *(verdict.caution_of, verdict.quantity, verdict.verdict_of),
+        *(costs.flops_of_each_run, costs.flops_shown, costs.relative_cost),
+        *(notes.board_notes, notes.rank_notes, notes.sampling_note),
+        *(papers.blocks_of, papers.column_title, retention_table),
     ]
     templates.globals |= {helper.__name__: helper for helper in helpers}
-    templates.globals |= {"METRICS": METRICS, "TIED": tables.TIED}
+    templates.globals |= {
+        "METRICS": METRICS,
+        "USUAL_METRICS": USUAL_METRICS,
+        "TASK_METRICS": TASK_METRICS,
+        "BY_TASK": notes.BY_TASK,
+        "TIED": notes.TIED,
+        "TRAINING": costs.TRAINING,
+        "EVALUATION": costs.EVALUATION,
+        "BACKBONE": costs.BACKBONE,
+    }
     return templates

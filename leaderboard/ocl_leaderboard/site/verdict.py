@@ -1,8 +1,10 @@
-"""A board in a few words: its setting, who leads, whether the lead is real, and what it costs."""
+"""A board in a few words: its setting, who leads, and whether the lead is real."""
 
 from typing import NamedTuple
 
-from ocl_leaderboard.boards import Board, Row
+from ocl_leaderboard.boards import Board
+from ocl_leaderboard.notes import sampling_note
+from ocl_leaderboard.runs import SAMPLING_KEY
 from ocl_leaderboard.text import percent, seed_list
 
 _NOT_THE_PAPERS = "Not the papers' setting."
@@ -27,8 +29,11 @@ def caution_of(board: Board) -> Caution | None:
         return Caution(_NOT_THE_PAPERS, description)
     if not run.details.is_official_data:
         return Caution(_NOT_THE_PAPERS, "The data is not the official copy.")
-    if any(key.startswith("protocol.") for key in run.details.changes):
-        return Caution("The papers' protocol, with changes.", "")
+    sampling = sampling_note(size) if (size := run.details.eval_per_class) else ""
+    if any(key.startswith("protocol.") for key in run.details.changes.keys() - {SAMPLING_KEY}):
+        return Caution("The papers' protocol, with changes.", sampling)
+    if sampling:
+        return Caution("The papers' protocol, with sampled evaluations.", sampling)
     return None
 
 
@@ -38,7 +43,7 @@ def verdict_of(board: Board) -> Verdict:
     leader, *others = board.ranks
     if not others:
         return Verdict("No rival yet", f"No other online method has {seed_list(board.seeds)}.")
-    rival = next((row for row in others if row in board.tied), others[0])
+    rival = (board.contenders or others)[0]
     lead = leader.minus(rival, board.metric)
     if lead is None or lead.interval is None:
         return Verdict(
@@ -51,25 +56,16 @@ def verdict_of(board: Board) -> Verdict:
     if lead.mean < 0:  # on the seeds that they share, which may be fewer than either has
         low, high = (percent(-end) for end in reversed(lead.interval))
     evidence = "" if rival is others[0] else f"The second, {others[0].name}, is behind. But "
+    level = "conservative 95%" if lead.is_conservative else "95%"
     evidence += (
         f"{leader.name} is {gap} {rival.name} "
-        f"(95% interval {low} to {high}, {lead.pairs} paired seeds)."
+        f"({level} interval {low} to {high}, {lead.pairs} paired seeds)."
     )
     if not board.tied:
         return Verdict("A clear lead", evidence)
     if len(board.tied) > 1:
         evidence += f" {len(board.tied)} rows cannot be separated from it."
     return Verdict("The lead is not established", evidence)
-
-
-def relative_cost(board: Board, leader: Row) -> str:
-    cheapest = min(row.cost("backbone_flops") for row in board.ranks)
-    if len(board.ranks) == 1 or not cheapest:
-        return ""
-    ratio = leader.cost("backbone_flops") / cheapest
-    if ratio == 1:
-        return "No ranked row takes fewer FLOPs."
-    return f"{ratio:,.{2 if ratio < 1.1 else 1}f} times the FLOPs of the cheapest ranked row."
 
 
 def quantity(value: float | None, unit: str = "") -> str:

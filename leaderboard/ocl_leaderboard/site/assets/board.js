@@ -45,8 +45,9 @@
     new Figure(id, (view) => {
       const rows = shown.flatMap((row) => {
         const [score, text] = row.scores[metric()] ?? [];
-        const { name, competes, [id]: [cost, costText] } = row;
-        return text ? [{ name, competes, score, text, cost, costText, slot: slotOf(row) }] : [];
+        const { name, competes } = row;
+        const [cost, costText] = row[id] ?? []; // an unknown cost has no place on the axis
+        return text && costText ? [{ name, competes, score, text, cost, costText, slot: slotOf(row) }] : [];
       });
       return costChart(view, rows, { costTitle, unit, scoreTitle: chosenText("metric") });
     });
@@ -55,8 +56,11 @@
       const series = shown.map((row) => ({ ...row, slot: slotOf(row) }));
       return curvesChart(view, series.filter(({ slot }) => slot >= 0));
     }),
-    costFigure("flops", "Backbone FLOPs in a run (log scale)", "FLOPs"),
-    costFigure("bytes", "Stored bytes (log scale)", "stored bytes"),
+    ...[
+      ["training", "Training FLOPs in a run (log scale)", "training FLOPs"],
+      ["flops", "Backbone FLOPs, training and evaluation (log scale)", "backbone FLOPs"],
+      ["bytes", "Stored bytes (log scale)", "stored bytes"],
+    ].flatMap((cost) => (document.getElementById(cost[0]) ? [costFigure(...cost)] : [])),
   ];
   if (typeof STREAM !== "undefined") new Figure("stream-picture", (view) => streamChart(view, STREAM));
 

@@ -117,7 +117,7 @@ function labelPiles(points, longest, pixelsBetween) {
 
 // `rows` are { name, slot, competes, cost, costText, score, text }. A row with no curve has the slot -1.
 function costChart(view, rows, { costTitle, unit, scoreTitle }) {
-  if (!rows.length) return nothingToDraw(view, `No row has ${scoreTitle}.`);
+  if (!rows.length) return nothingToDraw(view, `No row has both ${scoreTitle} and ${unit}.`);
   // A logarithmic axis has no 0, so that stands a decade below the least cost.
   const decades = rows.filter((row) => row.cost > 0).map((row) => Math.log10(row.cost));
   const hasZero = decades.length < rows.length;

@@ -41,7 +41,7 @@ class ResultsTable {
     return ordered.filter((row) => !row.line.hidden);
   }
 
-  // A gap is [pairs, mean, low, high, clear sign], or only the first two for one pair.
+  // A gap is [pairs, mean, low, high, clear sign, conservative], or only the first two for one pair.
   compare(base, place, metric) {
     const gaps = this.rows.map((row) => (row.id === base ? null : row.gaps[metric][place]));
     // The root leaves room around 0, where it matters whether an interval crosses.
@@ -51,7 +51,7 @@ class ResultsTable {
     const x = (value) => (120 * (root(value) - least)) / (most - least);
 
     this.rows.forEach((row, n) => {
-      const [pairs, mean, low, high, sign] = gaps[n] ?? [];
+      const [pairs, mean, low, high, sign, isConservative] = gaps[n] ?? [];
       const cell = row.line.querySelector(".gap");
       let text = row.id === base ? "<small>the base</small>" : "-";
       let marks = "";
@@ -61,7 +61,8 @@ class ResultsTable {
           ${pairs > 1 ? `<path d="M${x(low)} 14H${x(high)}"/>` : ""}
           <circle cx="${x(mean)}" cy="14" r="3" fill="${sign ? "currentColor" : "var(--page)"}"/></g>`;
       }
-      cell.title = pairs ? `Over ${pairs} common seed${pairs > 1 ? "s" : ""}` : "";
+      const caveat = isConservative ? ". The interval is conservative, because it uses older records." : "";
+      cell.title = pairs ? `Over ${pairs} common seed${pairs > 1 ? "s" : ""}${caveat}` : "";
       cell.innerHTML = `<span>${text}</span><svg width="120" height="28" aria-hidden="true">
         <path d="M${x(0)} -9v46" stroke="currentColor" stroke-opacity="0.6"/>${marks}</svg>`;
     });
