@@ -58,6 +58,7 @@ def timer(benchmark: BenchmarkFixture, sides: Sides, scale: Scale, device: torch
     products = {"product": multiply, "product as in our blocks": convolve}
 
     def time(works: dict[str, Work]) -> dict[str, float]:
+        works = works | {"ours": sides.ours.as_in_a_run(works["ours"])}
         seconds = race(benchmark, device, scale.rounds, works | products)
         medians = {name: median(times) for name, times in seconds.items()}
         sides.found.product_rates.append(

@@ -1,6 +1,7 @@
 """One method's training step and evaluation pass, in ocl-bench and in plain PyTorch."""
 
 import uuid
+from collections.abc import Callable
 from itertools import count, islice
 
 import numpy as np
@@ -9,6 +10,7 @@ import torch
 from ocl_bench import Batch
 from ocl_bench.parts.learner import GradientMethod
 from ocl_bench.runner.evaluator import Evaluator
+from ocl_bench.runner.flops import counting_flops
 from ocl_bench.runner.pool import ImagePool, PixelPool
 from ocl_scenarios.labels import LabelTable
 from speed import plain
@@ -33,6 +35,15 @@ class Ours:
     def reads_frozen_features(self) -> bool:
         """Known after an evaluation."""
         return self._test.flops > 0
+
+    def as_in_a_run(self, work: Callable[[], object]) -> Callable[[], None]:
+        """A run counts its FLOPs, which takes the host's time."""
+
+        def counted() -> None:
+            with counting_flops(self._experiment.backbone.engine):
+                work()
+
+        return counted
 
     def step(self, size: int | None = None) -> None:
         step, size = next(self._steps), size or self._scale.batch_size
