@@ -38,7 +38,7 @@ class ImageError(NamedTuple):
     # The score without each group of images, minus the score. All the runs of a board have the
     # same groups. Older records have none.
     jackknife: Sequence[float]
-    bound: float  # of the standard error, for want of a jackknife
+    bound: float  # the standard error or more, for pairs in which a run has no jackknife
     one_image: float  # what one answer adds to the score
 
 

@@ -91,6 +91,14 @@ def test_one_image_weighs_more_in_a_metric_that_was_taken_over_fewer_classes():
     assert errors["a_avg"].one_image == pytest.approx((100 / 500 + 100 / 1000) / 2)
 
 
+def test_beside_an_older_record_a_run_adds_its_own_standard_error():
+    record = invented.record()
+    shifts, errors = record.outcome.jackknife["a_auc"], run_of(record).details.errors
+    assert errors["a_auc"].bound == pytest.approx(statistics.pstdev(shifts) * 7)  # √(50 - 1)
+    [older] = invented.runs("ncm", [50], older=True, skill=0.5)
+    assert older.details.errors["a_last"].bound == pytest.approx(100 * (0.25 / 1000) ** 0.5, 0.02)
+
+
 def test_sampled_runs_have_a_board_of_their_own_that_says_so(cli, results):
     invented.write(results)
     invented.write(results, settings={"protocol.eval_per_class": 5})

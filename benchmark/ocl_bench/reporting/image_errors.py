@@ -1,6 +1,8 @@
 """How far each score of a record depends on the choice of test images, as reports need it."""
 
+import math
 from array import array
+from collections.abc import Collection, Sequence
 from itertools import accumulate
 from statistics import fmean
 
@@ -9,7 +11,7 @@ from ocl_bench.records.record import Record, ZeroShotCounts
 from ocl_leaderboard.runs import ImageError
 
 
-def metric_errors(record: Record) -> dict[str, ImageError]:
+def metric_errors(record: Record, metrics: Collection[str]) -> dict[str, ImageError]:
     evaluations, stored = record.outcome.evaluations, record.outcome.jackknife
     images = [0, *accumulate(evaluations[-1].total)]  # by the number of classes seen
     weights = [(each, 100 / size) for each in evaluations if (size := images[len(each.total)])]
@@ -18,11 +20,22 @@ def metric_errors(record: Record) -> dict[str, ImageError]:
     at_task_ends = fmean([weight for each, weight in weights if each.task_end])
     periodic = fmean([weight for each, weight in weights if each.periodic] or [last])
     one_image = {"a_auc": periodic, "a_last": last}
+    # A run's own jackknife gives a tighter figure than its counts do, and sooner.
+    bounds = {
+        name: _standard_error(stored[name]) for name in metrics if len(stored.get(name, ())) > 1
+    }
+    if bounds.keys() != set(metrics):
+        bounds = error_bounds(record) | bounds
     return {
         # An array takes a quarter of a tuple's memory, and a site may hold thousands of runs.
         name: ImageError(array("d", stored.get(name, ())), bound, one_image.get(name, at_task_ends))
-        for name, bound in error_bounds(record).items()
+        for name, bound in bounds.items()
     }
+
+
+def _standard_error(shifts: Sequence[float]) -> float:
+    groups = len(shifts)
+    return math.dist(shifts, [fmean(shifts)] * groups) * math.sqrt((groups - 1) / groups)
 
 
 def zero_shot_error(test: ZeroShotCounts) -> ImageError:

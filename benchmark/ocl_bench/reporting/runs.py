@@ -2,7 +2,7 @@
 
 import json
 
-from ocl_bench.records.metrics import accuracy, metrics_of, task_matrix
+from ocl_bench.records.metrics import Metrics, accuracy, metrics_of, task_matrix
 from ocl_bench.records.record import Record, RunInfo, ZeroShotCounts
 from ocl_bench.reporting.image_errors import metric_errors, zero_shot_error
 from ocl_bench.settings import flatten
@@ -11,7 +11,8 @@ from ocl_leaderboard.text import assignments
 
 
 def run_of(record: Record) -> Run:
-    run, outcome, details = record.run, record.outcome, _details(record)
+    metrics = metrics_of(record)
+    run, outcome, details = record.run, record.outcome, _details(record, metrics)
     weights = "" if run.backbone.weights == "published" else f" ({run.backbone.weights} weights)"
     return Run(
         id=record.id,
@@ -22,7 +23,7 @@ def run_of(record: Record) -> Run:
         backbone=run.backbone.name + weights,
         track=run.track.name,
         seed=run.stream.seed,
-        **vars(metrics_of(record)),
+        **vars(metrics),
         samples=outcome.evaluations[-1].samples_seen,
         eval_period=run.protocol.eval_period,
         **outcome.cost.model_dump(),
@@ -45,7 +46,7 @@ def run_of(record: Record) -> Run:
     )
 
 
-def _details(record: Record) -> Details:
+def _details(record: Record, metrics: Metrics) -> Details:
     run, counts = record.run, record.outcome.by_domain
     domains = zip(record.outcome.domains, counts.correct, counts.total, strict=True)
     return Details(
@@ -61,7 +62,7 @@ def _details(record: Record) -> Details:
         stream_hash=run.stream.content_hash,
         by_domain={name: 100 * correct / total for name, correct, total in domains if total},
         device=record.device,
-        errors=metric_errors(record),
+        errors=metric_errors(record, metrics.scores),
     )
 
 
