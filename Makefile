@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=2 --dist=worksteal
 HEADLINE_METHODS := er mvp coda_p topflow sit_clip
 
-.PHONY: install demo leaderboard test test-full test-slurm bench gpu-check lint format docs screenshot
+.PHONY: install demo leaderboard test test-full test-slurm bench gpu-check lint format docs pins screenshot
 
 install: $(VENV)/.installed
 
@@ -54,6 +54,10 @@ format: install
 
 docs: install
 	$(BIN)/python scripts/write_catalogue.py
+
+# Pins only new methods, and those whose `version` was raised. ARGS names methods; the default is all.
+pins: install
+	OMP_NUM_THREADS=1 $(BIN)/python -m scripts.pins $(ARGS)
 
 # Chromium's sandbox does not start as root, as in a container.
 screenshot: leaderboard
