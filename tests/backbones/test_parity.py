@@ -2,6 +2,8 @@
 
 import json
 import shutil
+from functools import partial
+from itertools import product
 
 import open_clip
 import pytest
@@ -10,10 +12,11 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
-from ocl_bench.backbones import from_timm, pocket_clip
+from ocl_bench.backbones import from_timm, google_vit, pocket_clip
 from ocl_bench.backbones.registry import find_backbone
 from ocl_bench.errors import UserError
 
+GOOGLES_VIT = "google/vit-base-patch16-224"  # the one that was tuned on ImageNet-1k
 PROMPTS = ["a photo of a dog.", "a photo of a very long-haired aquarium_fish.", "x"]
 
 pytestmark = pytest.mark.usefixtures("_no_gradients")
@@ -27,6 +30,16 @@ def _no_gradients():
 
 def assert_same(ours, theirs):
     torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=0)
+
+
+def published(name):
+    """For weights that `make demo` does not need. Any failure but the download's still fails."""
+    try:
+        return find_backbone(name).load()
+    except UserError as error:
+        if not isinstance(error.__cause__, OSError):
+            raise
+        pytest.skip(str(error).splitlines()[0])
 
 
 def scrambled(model):
@@ -98,12 +111,12 @@ def test_an_architecture_that_we_would_run_wrongly_is_refused():
     [
         ("dinov2_s", "facebook/dinov2-small", 84),
         ("dinov2_s", "facebook/dinov2-small", 224),
-        ("google/vit-base-patch16-224", "google/vit-base-patch16-224", 96),
-        ("google/vit-base-patch16-224", "google/vit-base-patch16-224", 224),
+        pytest.param(GOOGLES_VIT, GOOGLES_VIT, 96, marks=pytest.mark.full),
+        pytest.param(GOOGLES_VIT, GOOGLES_VIT, 224, marks=pytest.mark.full),
     ],
 )
 def test_real_transformers_checkpoints(name, repository, size):
-    backbone = find_backbone(name).load()
+    backbone = published(name) if name == GOOGLES_VIT else find_backbone(name).load()
     backbone.image.embedding.resize(size)
     inputs = torch.randn(2, 3, size, size)
     options = {"interpolate_pos_encoding": True} if "vit" in name else {}
@@ -112,15 +125,133 @@ def test_real_transformers_checkpoints(name, repository, size):
     assert backbone.mean == ((0.5, 0.5, 0.5) if "vit" in name else (0.485, 0.456, 0.406))
 
 
-@pytest.mark.full  # 600 MB
+@pytest.mark.full  # 600 MB each
 @pytest.mark.real_weights
-def test_openais_clip_by_its_name():
-    backbone = find_backbone("clip_vit_b16").load()
-    model = open_clip.create_model("ViT-B-16-quickgelu", "openai").eval()
-    inputs = torch.randn(2, 3, 224, 224)
+@pytest.mark.parametrize(
+    ("name", "architecture", "size"),
+    [
+        ("clip_vit_b16", "ViT-B-16-quickgelu", 224),
+        ("clip_vit_b32", "ViT-B-32-quickgelu", 224),
+        ("clip_vit_b32", "ViT-B-32-quickgelu", 128),
+    ],
+)
+def test_openais_clip_by_its_name(name, architecture, size):
+    backbone = published(name)
+    backbone.image.embedding.resize(size)
+    model = open_clip.create_model(architecture, "openai", force_image_size=size).eval()
+    inputs = torch.randn(2, 3, size, size)
     assert_same(backbone.image(inputs).features, model.encode_image(inputs))
     assert_same(backbone.text(PROMPTS), model.encode_text(open_clip.tokenize(PROMPTS)))
     assert backbone.logit_scale == pytest.approx(100, abs=0.01)
+    assert backbone.mean == pytest.approx((0.48145466, 0.4578275, 0.40821073))
+
+
+@pytest.mark.full
+@pytest.mark.real_weights
+@pytest.mark.parametrize("size", [224, 128])
+def test_vit_s16_by_its_name(size):
+    backbone = published("vit_s16")
+    backbone.image.embedding.resize(size)
+    name = "vit_small_patch16_224.augreg_in21k"
+    model = timm.create_model(name, pretrained=True, num_classes=0, img_size=size).eval()
+    inputs = torch.randn(2, 3, size, size)
+    assert_same(backbone.image(inputs).features, model(inputs))
+    assert backbone.mean == backbone.std == (0.5, 0.5, 0.5)
+
+
+@pytest.mark.full
+@pytest.mark.real_weights
+def test_vit_b16_is_googles_model_with_the_epsilon_that_it_was_trained_with():
+    backbone, inputs = published("vit_b16"), torch.randn(2, 3, 224, 224)
+    model = transformers.ViTModel.from_pretrained(google_vit.REPOSITORY, layer_norm_eps=1e-6)
+    assert_same(backbone.image(inputs).features, model(inputs).last_hidden_state[:, 0])
+    # With these weights, the features alone would not show a wrong epsilon.
+    assert {m.eps for m in backbone.modules() if isinstance(m, torch.nn.LayerNorm)} == {1e-6}
+    assert backbone.mean == backbone.std == (0.5, 0.5, 0.5)
+    assert backbone.fingerprint().startswith("d6baa67af59e0e7f")  # run ids depend on it
+
+
+@pytest.fixture(scope="module")
+def vit_in_both_formats(tmp_path_factory):
+    """One random ViT with twelve heads, as a transformers folder and as a file of timm's."""
+    root = tmp_path_factory.mktemp("both_formats")
+    sizes = {"hidden_size": 192, "intermediate_size": 768, "num_hidden_layers": 2}
+    with torch.no_grad():
+        model = scrambled(transformers.ViTModel(transformers.ViTConfig(**sizes)))
+    model.save_pretrained(root / "folder")
+    saved = load_file(root / "folder" / "model.safetensors")
+    state = {
+        "cls_token": saved["embeddings.cls_token"],
+        "pos_embed": saved["embeddings.position_embeddings"],
+    }
+    modules = {
+        "patch_embed.proj": ["embeddings.patch_embeddings.projection"],
+        "norm": ["layernorm"],
+    }
+    in_a_block = {
+        "norm1": ["layernorm_before"],
+        "attn.qkv": [f"attention.attention.{part}" for part in ("query", "key", "value")],
+        "attn.proj": ["attention.output.dense"],
+        "norm2": ["layernorm_after"],
+        "mlp.fc1": ["intermediate.dense"],
+        "mlp.fc2": ["output.dense"],
+    }
+    for block, (name, parts) in product(range(2), in_a_block.items()):
+        modules[f"blocks.{block}.{name}"] = [f"encoder.layer.{block}.{part}" for part in parts]
+    for (name, parts), kind in product(modules.items(), ("weight", "bias")):
+        state[f"{name}.{kind}"] = torch.cat([saved[f"{part}.{kind}"] for part in parts])
+    save_file(state, root / "timm.safetensors")
+    return root / "folder", root / "timm.safetensors"
+
+
+@pytest.fixture
+def small_vit_b16(monkeypatch):
+    """Loads `vit_b16` at the size of `vit_in_both_formats`."""
+    monkeypatch.setattr(timm, "create_model", partial(timm.create_model, embed_dim=192, depth=2))
+    return lambda weights=None: find_backbone("vit_b16", weights and str(weights)).load()
+
+
+def test_vit_b16_has_one_fingerprint_however_it_comes(
+    vit_in_both_formats, small_vit_b16, monkeypatch
+):
+    folder, timm_file = vit_in_both_formats
+    hub = {("google/vit-base-patch16-224-in21k", "model.safetensors"): folder / "model.safetensors"}
+    monkeypatch.setattr(google_vit, "hf_hub_download", lambda *address: hub[address])
+    backbones = [small_vit_b16(weights) for weights in (None, folder, timm_file)]
+    assert len({backbone.fingerprint() for backbone in backbones}) == 1
+    inputs = torch.randn(2, 3, 224, 224)
+    expected = transformers.ViTModel.from_pretrained(folder, layer_norm_eps=1e-6)(inputs)
+    assert_same(backbones[0].image(inputs).features, expected.last_hidden_state[:, 0])
+
+
+@pytest.mark.parametrize(
+    ("filename", "settings"),
+    [
+        ("config.json", {"num_attention_heads": 6}),
+        ("config.json", {"hidden_act": "relu"}),
+        ("preprocessor_config.json", {"image_mean": [0.485, 0.456, 0.406]}),
+    ],
+    ids=str,
+)
+def test_vit_b16_refuses_a_folder_that_it_would_run_wrongly(
+    vit_in_both_formats, small_vit_b16, tmp_path, filename, settings
+):
+    folder = shutil.copytree(vit_in_both_formats[0], tmp_path / "copy")
+    (folder / filename).write_text(json.dumps(settings))
+    with pytest.raises(UserError, match=f"sets {next(iter(settings))} to .* as --backbone"):
+        small_vit_b16(folder)
+
+
+def test_vit_b16_refuses_an_incomplete_folder(vit_in_both_formats, small_vit_b16, tmp_path):
+    folder = shutil.copytree(vit_in_both_formats[0], tmp_path / "copy")
+    tensors = load_file(vit_in_both_formats[0] / "model.safetensors")
+    del tensors["layernorm.bias"]
+    save_file(tensors, folder / "model.safetensors")
+    with pytest.raises(UserError, match="does not hold weights for"):
+        small_vit_b16(folder)
+    (folder / "config.json").unlink()
+    with pytest.raises(UserError, match="pass the file itself"):
+        small_vit_b16(folder)
 
 
 @pytest.mark.real_weights
