@@ -12,16 +12,16 @@ from scripts.pins.store import MovedError, read_pins, renewed, write_pins
 from support import METHODS
 
 PINS = read_pins()
-# `plain` mostly repeats `augmented`. These methods cover what only it reaches: cached features,
-# and teachers that last a period.
-QUICK_WHEN_PLAIN = {"er", "lwf", "lwf_clip", "mvp"}
+# `make test` has every `augmented` run, and these for what those miss: cached features, a teacher
+# that lasts a period, CLIB's evictions and ICON's CAST term.
+ALSO_QUICK = {("er", "plain"), ("lwf", "plain"), ("clib", "many_updates"), ("icon", "strong_cast")}
 
 
 def every_run():
     for method, pinned in PINS.items():
         for run in pinned.runs:
-            is_slow = run == "plain" and method not in QUICK_WHEN_PLAIN
-            yield pytest.param(method, run, marks=pytest.mark.full if is_slow else ())
+            is_quick = run == "augmented" or (method, run) in ALSO_QUICK
+            yield pytest.param(method, run, marks=() if is_quick else pytest.mark.full)
 
 
 def moved(method, run, changes=None):
