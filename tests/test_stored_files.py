@@ -11,7 +11,7 @@ from ocl_bench.settings import recorded_values
 from ocl_scenarios.manifest import Manifest
 from support import load_records
 
-V1, V2, V3 = (Path(__file__).parent / "stored" / f"v{version}" for version in (1, 2, 3))
+V1, V2, V3, V4 = (Path(__file__).parent / "stored" / f"v{version}" for version in (1, 2, 3, 4))
 
 
 def test_a_version_1_record(cli):
@@ -42,9 +42,16 @@ def test_a_version_3_record():
     assert [test.dataset.name for test in record.outcome.zero_shot] == ["fashion_styles"]
 
 
+def test_a_version_4_record():
+    [record] = load_records([V4])
+    assert record.model_dump(mode="json") == json.loads((V4 / "record.json").read_text())
+    assert (record.run.protocol.eval_per_class, record.threads) == (3, 1)
+    assert (record.outcome.cost.train_flops, len(record.outcome.jackknife["bwt"])) == (0, 50)
+
+
 def test_the_site_shows_every_version(cli):
-    assert "Skipping" not in cli("leaderboard", V1, V2, V3).stderr
-    assert len(list(Path("leaderboard/site/rows").iterdir())) == 3
+    assert "Skipping" not in cli("leaderboard", V1, V2, V3, V4).stderr
+    assert len(list(Path("leaderboard/site/rows").iterdir())) == 4
 
 
 def test_a_version_1_manifest():

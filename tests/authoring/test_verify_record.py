@@ -181,4 +181,4 @@ def test_one_run_cannot_be_submitted_with_two_results(cli, made):
 
 
 def test_released_records_are_valid(cli):
-    assert cli("verify", "--no-run", REPOSITORY / "tests" / "stored").stdout.count("OK") == 3
+    assert cli("verify", "--no-run", REPOSITORY / "tests" / "stored").stdout.count("OK") == 4

@@ -12,8 +12,6 @@ from ocl_bench.errors import UserError
 
 Reader = Callable[[Path], Iterable[Sample]]
 
-_DEPARTURE = "This is not the official"  # stored records hold these words
-
 
 @dataclass(frozen=True)
 class Download:
@@ -102,9 +100,4 @@ class KnownDataset(DatasetSpec):
             difference = "its pixels, class names or split differ"
         else:
             return None
-        return f"{_DEPARTURE} {self.title}: {difference}."
-
-
-def is_departure(note: str) -> bool:
-    """Whether a record's note on its data came from `KnownDataset.departure`."""
-    return note.startswith(_DEPARTURE)
+        return f"This is not the official {self.title}: {difference}."

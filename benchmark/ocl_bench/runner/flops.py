@@ -99,7 +99,7 @@ _FORMULAS: dict[str, Formula] = {
 def counting_flops(engine: Engine) -> Iterator[None]:
     """Add to `engine.all_flops` what any thread of this process computes meanwhile."""
 
-    def counted(operator: Any, formula: Formula) -> Callable[..., Any]:
+    def counted(operator: Any, formula: Formula) -> Any:
         def kernel(keys: Any, *arguments: Any, **options: Any) -> Any:
             before = engine.all_flops
             result = operator.redispatch(keys.remove(_KEY), *arguments, **options)
@@ -108,7 +108,7 @@ def counting_flops(engine: Engine) -> Iterator[None]:
                 engine.all_flops = before + int(formula(result, *arguments))
             return result
 
-        return torch.compiler.disable(kernel)
+        return torch.compiler.disable(kernel)  # or a method's own torch.compile would trace it
 
     with torch.library._scoped_library("aten", "IMPL") as library:
         for name, formula in _FORMULAS.items():
