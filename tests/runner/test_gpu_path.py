@@ -1,9 +1,12 @@
 """What a GPU run switches on. All but the last test exercise it without a GPU."""
 
+from contextlib import nullcontext
+
 import pytest
 import torch
 from torch.testing import assert_close
 
+from ocl_bench.backbones.block import Adapter, Attachment
 from ocl_bench.backbones.preprocessing import Preprocessing
 from ocl_bench.contract import Context, Images
 from ocl_bench.errors import UserError
@@ -174,15 +177,49 @@ def test_pixels_are_never_rounded_to_half_precision(rig):
     assert torch.equal(*(each.experiment.backbone.image.embed(inputs) for each in (half, full)))
 
 
-def test_a_failure_to_compile_names_the_way_out(rig):
+def test_after_a_failure_to_compile_the_run_goes_on_and_says_so(rig, capsys):
     def backend(graph, inputs):
         raise RuntimeError("no C compiler")
 
     torch.compiler.reset()
     built = rig("coda_p")
     built.experiment.backbone.engine.compile(backend)
-    with pytest.raises(UserError, match=r"no C compiler.*TORCH_COMPILE_DISABLE=1"):
-        built.warm_up()
+    assert_close(trainable(built.warm_up().method), trainable(rig("coda_p").warm_up().method))
+    assert not built.experiment.backbone.engine.is_compiled
+    assert capsys.readouterr().err.count("no C compiler") == 1
+
+
+def test_an_adapter_whose_number_keeps_changing_ends_the_compiling(rig, capsys, monkeypatch):
+    class Fading(Adapter):
+        def on_mlp(self, hidden, output):
+            return self.factor * output
+
+    monkeypatch.setattr("ocl_bench.backbones.engine._GRAPHS_OF_ONE_ENGINE", 2)
+    torch.compiler.reset()
+    tower, adapter = rig("er").experiment.backbone.image, Fading()
+    tower.engine.compile("eager")
+    tokens, attached = torch.randn(2, 5, tower.width), Attachment(adapter=adapter)
+    for step in range(4):
+        adapter.factor = 0.9**step
+        assert_close(
+            tower.step(0, tokens, attached, final=False), tower.blocks[0](tokens, attached)
+        )
+        assert tower.engine.is_compiled == (step < 2)
+    assert "keep that in a tensor" in " ".join(capsys.readouterr().err.split())
+
+
+@pytest.mark.parametrize("interface", ["older", "newer"])
+def test_a_methods_choice_of_tf32_is_set_aside_and_given_back(interface):
+    matmul = torch.backends.cuda.matmul
+    with hardware.full_precision():  # which undoes this test's own changes
+        if interface == "older":
+            torch.set_float32_matmul_precision("high")
+        else:
+            matmul.fp32_precision = "tf32"
+        with hardware.full_precision():
+            assert (matmul.fp32_precision, matmul.allow_tf32) == ("ieee", False)
+        assert matmul.fp32_precision == "tf32"
+        assert interface == "newer" or torch.get_float32_matmul_precision() == "high"
 
 
 @pytest.mark.parametrize(
@@ -200,6 +237,37 @@ def test_a_gpu_is_the_default_and_a_missing_one_is_named(monkeypatch):
     assert hardware.choose_device(None) == torch.device("cuda", 0)
     with pytest.raises(UserError, match="The last one is cuda:1"):
         hardware.choose_device("cuda:2")
+
+
+def test_a_gpu_that_torch_cannot_start_stops_the_run_unless_the_cpu_is_asked_for(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    for name in (None, "cuda"):
+        with pytest.raises(UserError, match=r"(?s)driver is too old.*pip install"):
+            hardware.choose_device(name)
+    assert hardware.choose_device("cpu") == torch.device("cpu")
+
+
+@pytest.mark.parametrize(
+    ("card", "built", "advice"),
+    [
+        ((7, 0), "sm_75 sm_90 compute_90", "cu126"),
+        ((12, 0), "sm_75 sm_90a", "auto"),
+        ((8, 9), "sm_86 sm_90", None),
+        ((12, 0), "sm_75 compute_100", None),
+        ((9, 4), "gfx942", None),
+    ],
+)
+def test_a_card_that_torch_has_no_kernels_for_is_refused(monkeypatch, card, built, advice):
+    chosen = []
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: card)
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda device: "Card")
+    monkeypatch.setattr(torch.cuda, "get_arch_list", built.split)
+    monkeypatch.setattr(torch.cuda, "set_device", chosen.append)
+    refusal = pytest.raises(UserError, match=f"(?s)no kernels for the Card.*backend={advice}")
+    with refusal if advice else nullcontext():
+        hardware.prepare(torch.device("cuda", 0))
+    assert len(chosen) == (advice is None)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")

@@ -3,18 +3,21 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import torch
 from torch import Tensor
 
 from ocl_bench.backbones.block import Attachment, Block
 from ocl_bench.backbones.cpu_products import fast_products
-from ocl_bench.errors import UserError, briefly
+from ocl_bench.errors import briefly
+from ocl_bench.messages import say
 
 # A graph for each tower, kind of attachment, last or inner block, and gradient mode. Past its
 # default of 8, torch would run the rest uncompiled. All built-in methods together need about 100.
 _GRAPH_LIMIT = 1024
+# One method needs far fewer, unless a Python number on its adapter keeps changing.
+_GRAPHS_OF_ONE_ENGINE = 48
 # Raise it with any change to how the towers compute or round: caches and `verify` rely on it.
 KERNELS_VERSION = 3
 
@@ -31,6 +34,7 @@ class Engine:
     # Told each tower's output, while an analysis looks at what a method computes.
     listener: Callable[[object, object], None] | None = field(default=None, repr=False)
     _compiled: Callable[..., Tensor] | None = field(default=None, repr=False)
+    _graphs: int = field(default=0, repr=False)
 
     def __deepcopy__(self, memo: object) -> Self:
         return self
@@ -49,7 +53,10 @@ class Engine:
             torch._inductor.config.triton.mix_order_reduction = False  # it recompiles small batches
         # Only marked sizes vary. Left to guess, torch would take the text tower's varying length
         # for the image tower's too, and build slower kernels for it.
-        self._compiled = torch.compile(Block.forward, backend=backend, dynamic=False)
+        try:
+            self._compiled = torch.compile(Block.forward, backend=backend, dynamic=False)
+        except RuntimeError as error:  # this torch does not support this Python
+            self._stop_compiling(briefly(error))
 
     @property
     def is_compiled(self) -> bool:
@@ -85,21 +92,37 @@ class Engine:
     ) -> Tensor:
         arguments = (block, tokens, attached, readers, mask, causal)
         with self.autocast(tokens):
-            # torch compiles anew for a size of 1, which is rare enough to run uncompiled.
-            if self._compiled is None or len(tokens) == 1 or _has_hooks(block):
+            output = self._run_compiled(*arguments)
+            if output is None:
                 with fast_products(tokens) if self.dtype == torch.float32 else nullcontext():
                     output = Block.forward(*arguments)
-            else:
-                _mark_varying_sizes(*arguments[1:])
-                try:
-                    output = self._compiled(*arguments)
-                except torch._dynamo.exc.BackendCompilerFailed as error:
-                    raise UserError(
-                        f"torch.compile failed: {briefly(error)}. It needs a C compiler and "
-                        "Python's headers. To run without it, set TORCH_COMPILE_DISABLE=1."
-                    ) from error
         self.flops += block.flops(tokens, attached, output)
         return output
+
+    def _run_compiled(self, block: Block, tokens: Tensor, *others: Any) -> Tensor | None:
+        """None if this pass must run uncompiled."""
+        # torch compiles anew for a size of 1, which is rare enough to run uncompiled.
+        if self._compiled is None or len(tokens) == 1 or _has_hooks(block):
+            return None
+        _mark_varying_sizes(tokens, *others)
+        counts = torch._dynamo.utils.counters["stats"]
+        before = counts["unique_graphs"]
+        try:
+            output = self._compiled(block, tokens, *others)
+        except torch._dynamo.exc.BackendCompilerFailed as error:
+            self._stop_compiling(briefly(error))
+            return None
+        self._graphs += counts["unique_graphs"] - before
+        if self._graphs > _GRAPHS_OF_ONE_ENGINE:
+            self._stop_compiling(
+                "the method makes it compile again and again. If an adapter holds a number that "
+                "changes, keep that in a tensor"
+            )
+        return output
+
+    def _stop_compiling(self, reason: str) -> None:
+        self._compiled = None
+        say(f"Going on without torch.compile, which is slower but as correct. The cause: {reason}.")
 
 
 def _has_hooks(block: Block) -> bool:

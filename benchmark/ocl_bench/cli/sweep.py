@@ -133,6 +133,8 @@ def sweep(
     with local.process_kept_as_it_is():
         pending = pending_jobs(runs, requests, out, tally)
     say(f"{counted(len(runs), 'run')}: {tally.summary()}.")
+    if device == "cpu" and any(job.info.track.name == "paper" for job in pending):
+        say("Warning: on a CPU, a run of the paper track takes days if it trains the backbone.")
     if pending:
         with tally.bar:
             if on_slurm:

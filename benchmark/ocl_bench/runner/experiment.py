@@ -46,6 +46,7 @@ class Experiment:
     @hardware.advice_on_memory()
     def __init__(self, request: Request, *, may_compile: bool = True) -> None:
         self.request, self.device = request, request.device
+        hardware.prepare(self.device)
         self.plan = request.open_stream()
         for note in self.plan.notes:
             say(note)
@@ -67,7 +68,6 @@ class Experiment:
             )
 
         self.backbone.image.embedding.resize(protocol.image_size)
-        hardware.prepare(self.device)
         self.backbone.to(self.device)
         self.backbone.engine.dtype = hardware.DTYPES[protocol.precision]
         if may_compile and hardware.can_compile(self.device):

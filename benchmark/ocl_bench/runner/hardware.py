@@ -7,10 +7,11 @@ import platform
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -23,7 +24,7 @@ _OUT_OF_MEMORY = re.compile(r"out of memory|_ALLOC_FAILED|can't allocate memory"
 
 
 def choose_device(name: str | None) -> torch.device:
-    gpu_count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    gpu_count = torch.cuda.device_count()  # from the driver, even if torch cannot use them
     name = (name or ("cuda" if gpu_count else "cpu")).lower()
     if name == "cpu":
         return torch.device("cpu")
@@ -34,10 +35,39 @@ def choose_device(name: str | None) -> torch.device:
         raise UserError(
             f"--device {name} needs a GPU, and torch {torch.__version__} {cause}. Use --device cpu."
         )
+    if not torch.cuda.is_available():
+        raise _other_build(
+            f"This machine has a GPU, but torch {torch.__version__} cannot start CUDA on it. "
+            f"Usually the driver is too old for CUDA {torch.version.cuda}",
+            "auto",
+        )
     index = int(match[1] or 0)
     if index >= gpu_count:
         raise UserError(f"There is no GPU {name}. The last one is cuda:{gpu_count - 1}.")
     return torch.device("cuda", index)
+
+
+def _require_kernels_for(device: torch.device) -> None:
+    """Machine code runs on later cards of its own generation, and PTX on any later card."""
+    card = torch.cuda.get_device_capability(device)
+    names = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
+    built = [(kind, (int(major), int(minor))) for kind, major, minor in names]  # none for AMD
+    usable = [at for kind, at in built if at <= card and (kind == "compute" or at[0] == card[0])]
+    if built and not usable:
+        is_old = card < min(at for _, at in built)
+        raise _other_build(
+            f"torch {torch.__version__} has no kernels for the {describe(device)}",
+            "cu126" if is_old else "auto",  # CUDA 13 dropped the cards before Turing
+        )
+
+
+def _other_build(problem: str, backend: str) -> UserError:
+    return UserError(
+        f"{problem}. Install a build of torch that suits it:\n"
+        "  pip install uv\n"
+        f"  uv pip install --reinstall --torch-backend={backend} torch torchvision\n"
+        "Or pass --device cpu, on which a run of the paper track takes days."
+    )
 
 
 def choose_precision(requested: str, device: torch.device) -> str:
@@ -54,6 +84,7 @@ def choose_precision(requested: str, device: torch.device) -> str:
 def prepare(device: torch.device) -> None:
     """Set up the process for runs on this device."""
     if device.type == "cuda":
+        _require_kernels_for(device)
         torch.cuda.set_device(device)
         # cuDNN's attention builds a plan for each new shape, and a run has hundreds of shapes.
         torch.backends.cuda.enable_cudnn_sdp(False)
@@ -66,6 +97,22 @@ def can_compile(device: torch.device) -> bool:
     if device.type != "cuda":
         return False
     return torch.cuda.get_device_capability(device) >= (8, 0) and find_spec("triton") is not None
+
+
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """Turn TF32 off for a while, by whichever of torch's two interfaces it was turned on."""
+    backends: list[Any] = [torch.backends.cuda.matmul, torch.backends.mkldnn.matmul]  # type: ignore[attr-defined]
+    by_backend, overall = [backend.fp32_precision for backend in backends], "highest"
+    with suppress(RuntimeError):  # the older interface cannot describe what the newer one set
+        overall = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("highest")
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision(overall)
+        for backend, precision in zip(backends, by_backend, strict=True):
+            backend.fp32_precision = precision
 
 
 def inference_batch_size(device: torch.device) -> int:

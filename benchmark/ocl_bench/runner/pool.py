@@ -148,10 +148,5 @@ class ImagePool:
 @contextmanager
 def _unaffected_by_the_method(device: torch.device) -> Iterator[None]:
     """A method's own autocast, or its choice of TF32, must not reach the shared cache."""
-    chosen = torch.get_float32_matmul_precision()
-    torch.set_float32_matmul_precision("highest")
-    try:
-        with torch.autocast(device.type, enabled=False):
-            yield
-    finally:
-        torch.set_float32_matmul_precision(chosen)
+    with hardware.full_precision(), torch.autocast(device.type, enabled=False):
+        yield

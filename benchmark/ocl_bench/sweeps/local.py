@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -67,9 +67,8 @@ def run_locally(
                     # That process may die, so the run is not done until it has its record.
                     slot.start(claimed_elsewhere.pop(0), wait=True)
             working = {slot.pipe: slot for slot in slots if slot.job}
-            for pipe in wait(working):
-                assert isinstance(pipe, Connection)
-                job, outcome = working[pipe].collect()
+            for pipe in wait(working):  # on Windows they are PipeConnections
+                job, outcome = working[cast("Connection", pipe)].collect()
                 if outcome.kind == "busy":
                     claimed_elsewhere.append(job)
                 else:
