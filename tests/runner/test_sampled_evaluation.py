@@ -87,6 +87,13 @@ def test_a_sampled_run_learns_and_ends_as_a_full_one(experiment):
     }
 
 
+def test_one_image_of_a_task_with_one_class_still_gives_a_record(experiment):
+    """Leaving that image out leaves the task untested."""
+    settings = ("protocol.eval_per_class=1", "scenario.tasks=6")
+    record = experiment("ncm", *settings, scenario="cil").unsaved_run(1)
+    assert set(record.outcome.jackknife) == {"a_auc", "a_last", "a_avg", "bwt"}
+
+
 def test_all_methods_are_tested_on_the_same_images(experiment, monkeypatch):
     marks, score = {}, Evaluator.score
 

@@ -58,18 +58,18 @@ def error_bound(counts: Counts) -> float:
     return _binomial_error(sum(counts.correct), sum(counts.total))
 
 
-def error_bounds(record: Record) -> dict[str, float]:
+def error_bounds(record: Record, history: History | None = None) -> dict[str, float]:
     """For each metric, the most that its standard error can be, for records with no jackknife.
 
     Counts do not say whether the evaluations erred on the same images, so this takes the worst
     case: the error of a mean is at most the mean of the errors.
     """
-    history = History.of(record.outcome.evaluations)
+    history = history or History.of(record.outcome.evaluations)
     correct, total = (table.sum(1).tolist() for table in (history.correct, history.total))
     errors = {row: _binomial_error(correct[row], total[row]) for row in history.accuracies}
     periodic = [error for row, error in errors.items() if history.evaluations[row].periodic]
     last, sizes = errors[history.task_ends[-1]], history.total[-1]
-    tasks = {end: sizes[classes].sum() for end, classes in history.tasks.items()}
+    tasks = {end: sum(sizes[classes].tolist()) for end, classes in history.tasks.items()}
     was_right = history.correct[history.task_ends[:-1]].any(0)
     bounds = {
         "a_auc": fmean(periodic or [last]),
@@ -80,7 +80,7 @@ def error_bounds(record: Record) -> dict[str, float]:
         "bwt": _mean_change_error([n for end, n in tasks.items() if end != history.task_ends[-1]]),
         "worst_case": _mean_change_error(list(tasks.values())) / 2,  # an image adds 0 or 1
     }
-    return {name: bounds[name] for name in metrics_of(record).scores}
+    return {name: bounds[name] for name in metrics_of(record, history).scores}
 
 
 def _binomial_error(correct: int, total: int) -> float:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from statistics import fmean
 from typing import Self
 
@@ -50,9 +51,9 @@ class History:
     def of(cls, evaluations: Sequence[Evaluation]) -> Self:
         sizes = evaluations[-1].total
         correct, total = np.zeros((2, len(evaluations), len(sizes)), dtype=np.int64)
-        for row, evaluation in enumerate(evaluations):
-            seen = len(evaluation.total)
-            correct[row, :seen], total[row, :seen] = evaluation.correct, evaluation.total
+        seen = np.arange(len(sizes)) < np.array([[len(each.total)] for each in evaluations])
+        correct[seen] = np.fromiter(chain(*(each.correct for each in evaluations)), np.int64)
+        total[seen] = np.fromiter(chain(*(each.total for each in evaluations)), np.int64)
         return cls(evaluations, correct, total, bool(((total > 0) & (total < total[-1])).any()))
 
     @cached_property
@@ -61,6 +62,8 @@ class History:
 
         A class then weighs as it does in a full evaluation, so a sampled accuracy is unbiased.
         """
+        if not self.is_sampled:
+            return self.correct.astype(float), self.total.astype(float)
         factor = self.total[-1] / self.total.clip(min=1)
         return self.correct * factor, self.total * factor
 
@@ -84,11 +87,19 @@ class History:
         spans = zip(self.task_ends, map(slice, seen, seen[1:]), strict=True)
         return {row: classes for row, classes in spans if self.total[row, classes].any()}
 
-    def on_classes(self, classes: slice) -> Floats:
-        """The accuracy on some classes at every evaluation; NaN where none was tested."""
-        correct, total = (table[:, classes].sum(1) for table in self.estimated)
-        accuracies: Floats = 100 * correct / np.where(total > 0, total, np.nan)
-        return accuracies
+    @cached_property
+    def task_accuracies(self) -> dict[int, list[float]]:
+        """On each of `tasks`, at every evaluation; NaN where none of its classes was tested."""
+        members = np.zeros((self.total.shape[1], len(self.tasks)))
+        for column, classes in enumerate(self.tasks.values()):
+            members[classes, column] = 1
+        correct, total = (table @ members for table in self.estimated)
+        accuracies = 100 * correct / np.where(total > 0, total, np.nan)
+        return dict(zip(self.tasks, accuracies.T.tolist(), strict=True))
+
+    @cached_property
+    def metrics(self) -> Metrics:
+        return metrics_from(self)
 
 
 def accuracy(counts: Counts) -> float:
@@ -96,12 +107,15 @@ def accuracy(counts: Counts) -> float:
     return 100 * sum(counts.correct) / sum(counts.total)
 
 
-def metrics_of(record: Record) -> Metrics:
-    """A run on the shuffled training set has no course in time, so it has only A_last."""
+def metrics_of(record: Record, history: History | None = None) -> Metrics:
+    """A run on the shuffled training set has no course in time, so it has only A_last.
+
+    Building the record's `history` is most of the work, so a report passes one to each such call.
+    """
     evaluations = record.outcome.evaluations
     if record.run.method.shuffled_epochs:
         return Metrics(None, accuracy(evaluations[-1]), None, None, [])
-    return compute_metrics(evaluations)
+    return (history or History.of(evaluations)).metrics
 
 
 def compute_metrics(evaluations: Sequence[Evaluation]) -> Metrics:
@@ -123,18 +137,18 @@ def metrics_from(history: History) -> Metrics:
     )
 
 
-def task_matrix(record: Record) -> list[list[float | None]]:
+def task_matrix(record: Record, history: History | None = None) -> list[list[float | None]]:
     """R[i][j], the accuracy after task i on the classes that first appeared in task j.
 
     It is None above the diagonal, and for a task that brought no class with test images. Unless
     two tasks did, the matrix is empty.
     """
-    history = History.of(record.outcome.evaluations)
+    history = history or History.of(record.outcome.evaluations)
     if len(history.tasks) < 2:
         return []
-    columns = {end: history.on_classes(classes) for end, classes in history.tasks.items()}
+    columns = history.task_accuracies
     return [
-        [float(columns[j][i]) if j in columns and j <= i else None for j in history.task_ends]
+        [columns[j][i] if j in columns and j <= i else None for j in history.task_ends]
         for i in history.task_ends
     ]
 
@@ -151,12 +165,11 @@ def _by_task(history: History) -> dict[str, float]:
     if len(history.tasks) < 2:
         return {}
     last, drops, transfers, lowest = history.task_ends[-1], [], [], []
-    for end, classes in history.tasks.items():
-        accuracies = history.on_classes(classes)
+    for end, accuracies in history.task_accuracies.items():
         best = max(accuracies[row] for row in history.task_ends if row >= end)
         drops.append(best - accuracies[last])  # Mai et al., 2022: the last task counts, with 0
         if end != last:
             transfers.append(accuracies[last] - accuracies[end])  # Lopez-Paz and Ranzato, 2017
-        lowest.append(accuracies[min(end + 1, last) :].min())  # De Lange et al., 2023
+        lowest.append(min(accuracies[min(end + 1, last) :]))  # De Lange et al., 2023
     extremes = {"task_forgetting": fmean(drops), "worst_case": fmean(lowest)}
     return {"bwt": fmean(transfers)} | ({} if history.is_sampled else extremes)

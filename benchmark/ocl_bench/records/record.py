@@ -168,6 +168,8 @@ class Outcome(Settings):
         last = self.evaluations[-1]
         if not (last.task_end and len(last.total) == len(self.classes) and any(last.total)):
             raise ValueError("the last evaluation is not that of the stream's end")
+        if max(last.total) >= 2**32:  # the metrics sum them in 64 bits
+            raise ValueError("a class has more test images than any dataset")
         if len(self.domains) != len(self.by_domain.total):
             raise ValueError("its domains and their counts differ in length")
         return self

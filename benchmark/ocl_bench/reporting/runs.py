@@ -2,7 +2,7 @@
 
 import json
 
-from ocl_bench.records.metrics import Metrics, accuracy, metrics_of, task_matrix
+from ocl_bench.records.metrics import History, accuracy, metrics_of, task_matrix
 from ocl_bench.records.record import Record, RunInfo, ZeroShotCounts
 from ocl_bench.reporting.image_errors import metric_errors, zero_shot_error
 from ocl_bench.settings import flatten
@@ -11,8 +11,8 @@ from ocl_leaderboard.text import assignments
 
 
 def run_of(record: Record) -> Run:
-    metrics = metrics_of(record)
-    run, outcome, details = record.run, record.outcome, _details(record, metrics)
+    history = History.of(record.outcome.evaluations)
+    run, outcome, details = record.run, record.outcome, _details(record, history)
     weights = "" if run.backbone.weights == "published" else f" ({run.backbone.weights} weights)"
     return Run(
         id=record.id,
@@ -23,7 +23,7 @@ def run_of(record: Record) -> Run:
         backbone=run.backbone.name + weights,
         track=run.track.name,
         seed=run.stream.seed,
-        **vars(metrics),
+        **vars(metrics_of(record, history)),
         samples=outcome.evaluations[-1].samples_seen,
         eval_period=run.protocol.eval_period,
         **outcome.cost.model_dump(),
@@ -41,12 +41,12 @@ def run_of(record: Record) -> Run:
         uses_boundaries=run.method.uses_boundaries,
         is_reference=bool(run.method.shuffled_epochs),
         zero_shot=tuple(map(_zero_shot, outcome.zero_shot)),
-        task_matrix=[] if run.method.shuffled_epochs else task_matrix(record),
+        task_matrix=[] if run.method.shuffled_epochs else task_matrix(record, history),
         details=details,
     )
 
 
-def _details(record: Record, metrics: Metrics) -> Details:
+def _details(record: Record, history: History) -> Details:
     run, counts = record.run, record.outcome.by_domain
     domains = zip(record.outcome.domains, counts.correct, counts.total, strict=True)
     return Details(
@@ -62,7 +62,7 @@ def _details(record: Record, metrics: Metrics) -> Details:
         stream_hash=run.stream.content_hash,
         by_domain={name: 100 * correct / total for name, correct, total in domains if total},
         device=record.device,
-        errors=metric_errors(record, metrics.scores),
+        errors=metric_errors(record, history),
     )
 
 
