@@ -122,7 +122,8 @@ def test_a_sampled_run_resumes_exactly(experiment, tmp_path, monkeypatch):
 
 
 def test_a_sampled_record_verifies_and_one_with_other_totals_does_not(run, cli, tiny_vit, tmp_path):
-    run("ncm", "--set=protocol.eval_per_class=3")
+    printed = run("ncm", "--set=protocol.eval_per_class=3").stdout
+    assert printed.endswith("class-wise forgetting -  (sampled)\n")
     [file] = tmp_path.glob("results/*/*.json")
     assert "every count is the same" in cli("verify", file, "--backbone", tiny_vit).stdout
     assert load_records([file])[0].run.changes["protocol.eval_per_class"] == 3

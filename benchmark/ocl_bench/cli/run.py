@@ -70,7 +70,8 @@ def run(
         metrics = metrics_of(record)
         click.echo(
             f"{method}  seed {seed}  {metrics.headline}  "
-            f"A_avg {percent(metrics.a_avg)}  forgetting {percent(metrics.forgetting)}"
+            f"A_avg {percent(metrics.a_avg)}  class-wise forgetting {percent(metrics.forgetting)}"
+            + ("  (sampled)" if record.run.protocol.eval_per_class else "")
             + ("  (validation)" if record.run.protocol.split == "validation" else "")
         )
         for test in record.outcome.zero_shot if zero_shot else ():
