@@ -1,7 +1,7 @@
 """The records in results/, reproduction/ and tuning/, and the rates that the last chose."""
 
 import subprocess
-from collections import defaultdict
+from collections import defaultdict, namedtuple
 from pathlib import Path
 
 import pytest
@@ -12,6 +12,8 @@ from ocl_bench.settings import recorded_values
 from ocl_bench.sweeps.plan import plan_runs
 from ocl_bench.sweeps.suite import Block, load_suite
 from support import METHODS, REPOSITORY, load_records
+
+Run = namedtuple("Run", "track method config scenario seed")
 
 
 def committed(folder):
@@ -26,13 +28,18 @@ def planned(suite):
     for configuration, seed in plan_runs(load_suite(str(REPOSITORY / suite)), Block()):
         request = configuration.resolve("cpu")
         config = recorded_values(request.config)
-        runs.append((request.method.name, config, request.scenario.name, seed))
+        runs.append(
+            Run(request.track.name, request.method.name, config, request.scenario.name, seed)
+        )
     return runs
 
 
 def made(files):
     runs = (record.run for record in load_records(files) if not record.run.method.source_hash)
-    return [(r.method.name, r.method.config, r.stream.scenario, r.stream.seed) for r in runs]
+    return [
+        Run(r.track.name, r.method.name, r.method.config, r.stream.scenario, r.stream.seed)
+        for r in runs
+    ]
 
 
 @pytest.mark.parametrize("folder", ["results", "tuning", "reproduction"])
@@ -44,7 +51,7 @@ def test_every_record_is_valid(cli, empty_home, folder):
 def test_a_published_row_has_todays_settings_and_all_its_seeds():
     runs, suite = made(committed("results")), planned("results/leaderboard.toml")
     assert [run for run in runs if run not in suite] == []
-    assert [run for run in runs if any((*run[:3], seed) not in runs for seed in (1, 2, 3))] == []
+    assert [r for r in runs if any(r._replace(seed=seed) not in runs for seed in (1, 2, 3))] == []
 
 
 def test_the_docs_name_each_method_that_is_not_on_the_main_board():
@@ -65,7 +72,7 @@ def test_the_site_is_built_without_data_or_weights(cli, empty_home, monkeypatch)
 def test_tuning_made_its_suites_runs_and_none_on_a_test_split_or_a_tracks_seed():
     records, runs = load_records(committed("tuning")), made(committed("tuning"))
     assert {record.run.protocol.split for record in records} == {"validation"}
-    assert {run[3] for run in runs}.isdisjoint({1, 2, 3})
+    assert {run.seed for run in runs}.isdisjoint({1, 2, 3})
     suites = planned("tuning/rates.toml") + planned("tuning/topflow.toml")
     assert (len(runs), [run for run in suites if run not in runs]) == (len(suites), [])
 
