@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Mapping
 from os import PathLike, fspath
-from pathlib import Path
 
 import pandas as pd
 
 from ocl_bench.errors import UserError
+from ocl_bench.files import user_path
 from ocl_bench.reporting.archive import Archive
 from ocl_bench.reporting.runs import run_of
 from ocl_bench.runner import CHECKPOINT_SECONDS
@@ -43,7 +43,7 @@ def run(
             "A method is given by name, or as 'file.py:Class', so that its code can be hashed. "
             "In a notebook, put %%writefile file.py at the top of its cell."
         )
-    seeds = as_seeds(seed)
+    seeds, folder = as_seeds(seed), user_path(out)
     targets = [zero_shot] if isinstance(zero_shot, str | PathLike) else zero_shot
     request = resolve(
         method,
@@ -59,7 +59,7 @@ def run(
 
     from ocl_bench.runner.experiment import announced
 
-    experiment, folder = announced(request, is_default_track=track is None), Path(out).expanduser()
+    experiment = announced(request, is_default_track=track is None)
     records = [experiment.run(each, folder, checkpoint_seconds) for each in seeds]
     return _frame_of(map(run_of, records))
 
@@ -71,7 +71,7 @@ def load_results(*folders: StrPath, pooled: bool = False) -> pd.DataFrame:
     """
     if not all(isinstance(folder, str | PathLike) for folder in folders):
         raise UserError("Give the folders one by one, as in load_results('a', 'b').")
-    runs = Archive([Path(folder).expanduser() for folder in folders]).runs
+    runs = Archive([user_path(folder) for folder in folders]).runs
     if not pooled:
         return _frame_of(runs)
     # A column with no value at all must still hold numbers.
@@ -88,8 +88,4 @@ def _frame_of(runs: Iterable[Run]) -> pd.DataFrame:
 
 def _as_text(name: StrPath | None) -> str | None:
     """A `Path` always means a path. As text, `Path("./pacs")` would be the registered name."""
-    return (
-        name
-        if name is None or isinstance(name, str)
-        else fspath(Path(name).expanduser().absolute())
-    )
+    return name if name is None or isinstance(name, str) else fspath(user_path(name).absolute())

@@ -1,8 +1,14 @@
 """Messages for the user. They go to stderr, which leaves stdout to data."""
 
+import os
+import re
+import shlex
+from collections.abc import Iterable
 from contextlib import suppress
 
 from rich.console import Console
+
+from ocl_leaderboard.text import printable as printable_line
 
 # Names come from users' files and plugins, so nothing in a message is markup.
 console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
@@ -15,7 +21,24 @@ def say(message: str) -> None:
 
 def printable(text: str) -> str:
     """A control character in a name must not reach the terminal."""
-    return "".join(c if c.isprintable() or c == "\n" else " " for c in text)
+    return "\n".join(map(printable_line, encodable(text).split("\n")))
+
+
+def encodable(name: str) -> str:
+    """A file's name as UTF-8 text. A byte that is not UTF-8 becomes the replacement character."""
+    return re.sub("[\ud800-\udfff]", "\ufffd", name)
+
+
+def shell_words(words: Iterable[str]) -> str:
+    """A command line that can be shown, and pasted back into a shell."""
+
+    def quoted(word: str) -> str:
+        if printable_line(word) == word:
+            return shlex.quote(word)
+        escaped = re.sub(rb"[^\w./:=-]", lambda byte: b"\\x%02x" % byte[0][0], os.fsencode(word))
+        return f"$'{escaped.decode()}'"
+
+    return " ".join(map(quoted, words))
 
 
 def counted(count: int, noun: str) -> str:

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 from ocl_leaderboard.runs import ROW_IDENTITY, Run
 from ocl_leaderboard.text import assignments, spelled
 
-# What sets a row apart from the online, task-free ones, and the words that mark it.
+# What sets a row apart from the current, online, task-free ones, and the words that mark it.
 _MARKS = {
     "uses_boundaries": "uses task boundaries",
     "is_reference": "offline reference, not ranked",
+    "is_outdated": "outdated",
 }
 
 

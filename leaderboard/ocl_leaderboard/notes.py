@@ -9,6 +9,10 @@ from ocl_leaderboard.text import seed_list
 
 TIED = "†"
 CONSERVATIVE = "‡"
+OUTDATED = (
+    "An outdated row was made by an earlier version of its method, and the current code may score "
+    "differently. Run it again to compare."
+)
 BY_TASK = (
     "A task's classes are those that first appear in it. On a blurry stream they also come in "
     "later tasks, so their accuracy may rise after their task has ended."
@@ -22,6 +26,8 @@ def board_notes(board: Board, metrics: Collection[str] = ()) -> list[str]:
         notes.append(sampling_note(size))
     if any(row.first.is_reference for row in board.rows):
         notes.append("A reference trains on the same samples shuffled, and has only A_last.")
+    if any(row.first.is_outdated for row in board.rows):
+        notes.append(OUTDATED)
     if any(not (run.curve or run.is_reference) for row in board.rows for run in row.runs):
         notes.append("The stream is too short for a periodic evaluation, so A_auc is A_last.")
     if len({tuple(run.stream for run in row.runs) for row in board.rows}) > 1:

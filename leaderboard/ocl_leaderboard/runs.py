@@ -146,6 +146,7 @@ class Run:
     worst_case: float | None
     task_matrix: Matrix  # [after task i][the classes of task j]
     details: Details
+    is_outdated: bool = False  # its method has a later version
 
     @property
     def learner(self) -> tuple[object, ...]:

@@ -1,15 +1,22 @@
 """Names and numbers as every format shows them."""
 
 import json
+import re
 from collections.abc import Iterable, Mapping
 from itertools import groupby
+
+# Controls, line breaks, what reverses the direction of text, and what UTF-8 or XML cannot hold.
+# Other invisible characters, such as a no-break space or a joiner, are part of a name.
+_UNSAFE = re.compile(
+    r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufeff\ufffe\uffff]"
+)
 
 
 def printable(text: str) -> str:
     """Names come from plugins and datasets. A control character must not reach a terminal."""
     if text.isprintable():
         return text
-    return "".join(character if character.isprintable() else " " for character in text)
+    return _UNSAFE.sub(" ", text)
 
 
 def spelled(value: object) -> str:

@@ -38,7 +38,7 @@ PreemptMode=REQUEUE
 KillWait=8
 ReturnToService=2
 GresTypes=gpu
-NodeName={host} NodeAddr=127.0.0.1 CPUs=2 Gres=gpu:1 State=UNKNOWN
+NodeName={host} NodeAddr=127.0.0.1 CPUs=8 RealMemory=65536 Gres=gpu:1 State=UNKNOWN
 PartitionName=spare Nodes=ALL PriorityTier=1
 PartitionName=urgent Nodes=ALL PriorityTier=2 Default=YES
 """

@@ -1,5 +1,7 @@
 """The `ocl-bench` command. Commands import what they need when they run, so `--help` is instant."""
 
+import signal
+
 import click
 
 from ocl_bench.cli import analyze, authoring, data, listing, results, run, stream, sweep, verify
@@ -10,6 +12,9 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> object:
         try:
             return super().invoke(ctx)
+        except KeyboardInterrupt:
+            click.echo("\nInterrupted.", err=True)
+            ctx.exit(128 + signal.SIGINT)  # as shells report it; click's 1 would mean an error
         except (UserError, OSError) as error:
             if isinstance(error, BrokenPipeError):  # as in `| head`; click ends quietly
                 raise

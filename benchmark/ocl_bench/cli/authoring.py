@@ -1,6 +1,5 @@
 """`ocl-bench new-method` and `ocl-bench check`"""
 
-import shlex
 from pathlib import Path
 
 import click
@@ -16,14 +15,15 @@ from ocl_bench.errors import UserError
 )
 def new_method(name: str, out: Path | None) -> None:
     """Write an installable package with a working method to edit, and its test."""
-    from ocl_bench.messages import say
+    from ocl_bench.messages import say, shell_words
     from ocl_bench.scaffold import write_package
 
     folder = out or Path(name)
     method_file = write_package(name, folder)
+    as_path = str(folder) if folder.is_absolute() else f"./{folder}"
     say(
         f"Wrote {folder}. The method is in {method_file}. Next:\n"
-        f"  pip install -e {shlex.quote(str(folder) if folder.is_absolute() else f'./{folder}')}\n"
+        f"  pip install -e {shell_words([as_path])}\n"
         f"  ocl-bench check {name}\n"
         f"  ocl-bench sweep demo --method {name} --method er --method mvp\n"
         "  ocl-bench leaderboard --serve"

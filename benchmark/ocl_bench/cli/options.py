@@ -5,14 +5,15 @@ from typing import Any
 
 import click
 
+from ocl_bench.files import user_path
 from ocl_bench.runner import CHECKPOINT_SECONDS
 
 
 class UserPath(click.Path):
-    """Expands `~`, which a shell leaves alone in `--out=~/results`."""
+    """Expands `~`."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Path:
-        path = Path(value).expanduser()
+        path = user_path(value)
         super().convert(path, param, ctx)
         return path
 

@@ -68,8 +68,10 @@ def report(
     if reported and (metrics or suite):
         raise UserError("--reported shows every table as its paper has it: omit --metric, --suite.")
 
+    from ocl_bench.messages import counted, say
     from ocl_bench.reporting import selection
     from ocl_bench.reporting.archive import DEFAULT_FOLDER, Archive
+    from ocl_bench.sweeps.membership import Membership
     from ocl_bench.sweeps.suite import load_suite
     from ocl_leaderboard.boards import boards_of
     from ocl_leaderboard.report import render_reported, render_rows, render_runs, render_suite
@@ -82,16 +84,24 @@ def report(
         click.echo(render_reported(selection.reported_for(runs, filters), style), nl=False)
         return
     runs, metrics = Archive(folders).runs, tuple(dict.fromkeys(metrics))
+    for field in ("method", "dataset"):
+        filters[field] = tuple(selection.as_recorded(runs, field, name) for name in filters[field])
+    versus = versus and selection.as_recorded(runs, "method", versus)
     if loaded and loaded.table and not (versus or each_run or metrics):
         layouts = selection.layouts_for(runs, filters, loaded.table)
         click.echo(render_suite(layouts, style), nl=False)
         return
-    if loaded and not (runs := [run for run in runs if loaded.may_hold(run, filters)]):
-        raise UserError(
-            f"None of the runs of {suite} is here yet. `ocl-bench sweep` makes them. If you gave "
-            "it a --track, --dataset or --method, give the same here."
-        )
     wanted = filters if versus is None else selection.with_versus(runs, filters, versus)
+    if loaded:
+        members, count = Membership(loaded, wanted), len(runs)
+        if not (runs := [run for run in runs if run in members]):
+            raise UserError(
+                f"None of the runs of {suite} is here yet. `ocl-bench sweep` makes them. If you "
+                "gave it a --track, --dataset or --method, give the same here. If you gave it a "
+                "--seed or --set, put that in a suite of your own."
+            )
+        if len(runs) < count:
+            say(f"Leaving out {counted(count - len(runs), 'run')} that {suite} does not make.")
     boards = boards_of(selection.select(runs, wanted), *metrics[:1])
     if each_run:
         click.echo(render_runs(boards, style, metrics), nl=False)

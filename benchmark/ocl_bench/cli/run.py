@@ -69,7 +69,7 @@ def run(
         record = experiment.run(seed, out, checkpoint_seconds)
         metrics = metrics_of(record)
         click.echo(
-            f"{method}  seed {seed}  {metrics.headline}  "
+            f"{printable(method)}  seed {seed}  {metrics.headline}  "
             f"A_avg {percent(metrics.a_avg)}  class-wise forgetting {percent(metrics.forgetting)}"
             + ("  (sampled)" if record.run.protocol.eval_per_class else "")
             + ("  (validation)" if record.run.protocol.split == "validation" else "")

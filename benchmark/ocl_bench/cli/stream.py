@@ -9,6 +9,7 @@ import click
 
 from ocl_bench.cli import options
 from ocl_bench.errors import UserError
+from ocl_bench.files import atomic_path, user_path
 
 if TYPE_CHECKING:
     from ocl_bench.streams.plan import StreamPlan
@@ -76,7 +77,6 @@ def plot(
     """Draw class against time, and domain against time."""
     if out.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise UserError(f"--out must end in .png, .svg or .pdf, unlike {out}.")
-    from ocl_bench.files import atomic_path
     from ocl_bench.messages import say
     from ocl_bench.streams.verify import read_manifest
     from ocl_leaderboard.stream_chart import stream_picture
@@ -137,7 +137,7 @@ def verify(files: tuple[Path, ...], dataset: str | None) -> None:
 def _refuse_to_overwrite(dataset: str, out: Path) -> None:
     from ocl_scenarios.manifest import Manifest, ManifestError
 
-    if out.exists() and out.resolve().is_relative_to(Path(dataset).expanduser().resolve()):
+    if out.exists() and out.resolve().is_relative_to(user_path(dataset).resolve()):
         try:
             Manifest.read(out)
         except ManifestError:

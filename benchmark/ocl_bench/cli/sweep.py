@@ -1,6 +1,5 @@
 """`ocl-bench sweep`"""
 
-import shlex
 from pathlib import Path
 
 import click
@@ -55,7 +54,10 @@ from ocl_bench.errors import UserError
     help="Slurm: minutes or [D-]H:MM:SS. A run that needs longer is requeued.  [default: 240]",
 )
 @click.option(
-    "--sbatch", multiple=True, metavar="KEY=VALUE", help="Slurm: another option, as in mem=32G."
+    "--sbatch",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="Slurm: another option.  [default: cpus-per-task=4, mem=16G]",
 )
 @options.checkpoint_seconds
 @options.results_folder
@@ -84,7 +86,7 @@ def sweep(
     SUITE is one of `ocl-bench list suites`, or a TOML file. After an interruption, the same
     command continues.
     """
-    from ocl_bench.messages import counted, printable, say
+    from ocl_bench.messages import counted, printable, say, shell_words
     from ocl_bench.settings import split_assignment
     from ocl_bench.sweeps.suite import Block, load_suite
 
@@ -144,4 +146,4 @@ def sweep(
         say(f"{counted(len(runs), 'run')}: {tally.summary()}.")
     tally.require_no_failures()
     words = [str(out), *(("--suite", suite) if loaded.table else ())]
-    say(f"To see them: ocl-bench report {shlex.join(words)}")
+    say(f"To see them: ocl-bench report {shell_words(words)}")

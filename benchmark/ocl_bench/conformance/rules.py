@@ -228,11 +228,12 @@ class Rules:
         after_another_seed: bool = False,
     ) -> list[Tensor]:
         trial = self._trial
-        if after_another_seed:
-            with trial.method(seed=2) as method:
-                _observe(method, batch := next(trial.batches(self._stream[::-1])))
-                trial.scores(method, self._probes, batch.classes)
-        with trial.method(afresh=not after_another_seed) as method:
+
+        def another_seed(method: Method) -> None:
+            _observe(method, batch := next(trial.batches(self._stream[::-1])))
+            trial.scores(method, self._probes, batch.classes)
+
+        with trial.method(before=another_seed if after_another_seed else None) as method:
             for batch in trial.batches(self._stream):
                 _observe(method, batch)
                 if evaluate_often:

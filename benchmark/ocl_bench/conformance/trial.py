@@ -1,19 +1,15 @@
 """Feed a method short streams of the embedded images, as a run would."""
 
-import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ocl_bench.contract import Batch, Method
-from ocl_bench.errors import UserError
 from ocl_bench.runner.evaluator import checked_scores, evaluating
 from ocl_bench.runner.experiment import Experiment
-from ocl_bench.runner.plugin_source import import_plugins_anew
 from ocl_bench.runner.randomness import seeded
 from ocl_bench.runner.request import resolve
 from ocl_scenarios.labels import Ints
@@ -23,37 +19,26 @@ class Trial:
     """Rows index the `train` and `test` tables. It runs on the CPU, where results are exact."""
 
     def __init__(self, method: str, backbone: str | None, assignments: Sequence[str]) -> None:
-        self._resolve = partial(
-            resolve,
-            method,
-            "cil",
-            track="demo",
-            backbone=backbone,
-            assignments=assignments,
-            device="cpu",
+        request = resolve(
+            method, "cil", track="demo", backbone=backbone, assignments=assignments, device="cpu"
         )
-        self._experiment = experiment = Experiment(self._resolve())
+        self._experiment = experiment = Experiment(request)
         if backbone == "toy_clip" and not experiment.request.method.cls.needs_text:
             experiment.backbone.text = None  # as on the tracks
         self.is_open = experiment.request.method.cls.open_vocabulary
         self.train, self.test = experiment.plan.train, experiment.plan.test
         self.pools = experiment.pool("train"), experiment.pool("test")
 
-    def _start_afresh(self) -> None:
-        """As in a new process, a plugin loses what it kept on its classes and modules."""
-        modules = sys.modules.copy()
-        import_plugins_anew()
-        try:
-            self._experiment.request = self._resolve()
-        except UserError:  # some code cannot be imported twice, as when it registers an operator
-            sys.modules.update(modules)
-
     @contextmanager
-    def method(self, seed: int = 1, *, afresh: bool = True) -> Iterator[Method]:
-        if afresh:
-            self._start_afresh()
-        with seeded(seed, self._experiment.device):
-            yield self._experiment.new_method(seed, self.pools[0])
+    def method(self, before: Callable[[Method], None] | None = None) -> Iterator[Method]:
+        """`before` is given a method of another seed, from the same import of a plugin."""
+        experiment, train = self._experiment, self.pools[0]
+        with experiment.request.afresh() as request:
+            if before:
+                with seeded(2, experiment.device):
+                    before(experiment.new_method(2, train, request))
+            with seeded(1, experiment.device):
+                yield experiment.new_method(1, train, request)
 
     def batches(self, rows_of_each: Iterable[Ints]) -> Iterator[Batch]:
         """Made anew for each method, which may change what it is given."""

@@ -8,6 +8,7 @@ that the hooks and closures which its constructor made keep working.
 
 import copy
 import random
+import re
 import sys
 from collections import defaultdict, deque
 from collections.abc import Mapping
@@ -35,6 +36,12 @@ _MISSING = object()
 class StateError(ValueError):
     """Something that a method holds cannot be saved or restored."""
 
+    place = ""  # the way to it from the method, such as .logs[0]
+
+    def __str__(self) -> str:
+        place = re.sub(r"\._modules\['(\w+)'\]", r".\1", self.place)  # as its author spells it
+        return super().__str__() + (f" in self{place}" if place else "")
+
 
 class Recorder:
     def __init__(self, shared: Mapping[str, object], stream: ImageSource | None) -> None:
@@ -51,6 +58,13 @@ class Recorder:
             self.nodes.append(())
             self.nodes[number] = self._describe(value)
         return self._visited[id(value)][0]
+
+    def _add_part(self, value: object, step: str, key: object) -> int:
+        try:
+            return self.add(value)
+        except StateError as error:
+            error.place = step.format(key) + error.place
+            raise
 
     def _describe(self, value: Any) -> Node:
         add, kind = self.add, type(value)
@@ -100,11 +114,11 @@ class Recorder:
     def _object(self, value: Any) -> Node:
         items: list[Any] = []
         if isinstance(value, dict):
-            items = [(self.add(key), self.add(item)) for key, item in value.items()]
+            items = [(self.add(k), self._add_part(item, "[{!r}]", k)) for k, item in value.items()]
         elif isinstance(value, _CONTAINERS):
-            items = [self.add(item) for item in value]
+            items = [self._add_part(item, "[{}]", place) for place, item in enumerate(value)]
         attributes = {
-            name: self.add(item)
+            name: self._add_part(item, ".{}", name)
             for name, item in getattr(value, "__dict__", {}).items()
             # A scheduler wraps its optimiser's step, only so that it can give a warning.
             if not (isinstance(item, FunctionType) and hasattr(item, "_wrapped_by_lr_sched"))

@@ -22,8 +22,11 @@ def split_off(content: bytes) -> tuple[bytes, bytes]:
 def read_confusions(file: Path, last: Counts) -> Ints:
     """[cells, 3], from a file that is otherwise a valid record."""
     whole, text = split_off(file.read_bytes())
-    if not text:
-        return checked(json.loads(whole)["outcome"]["confusions"], last)
+    return parsed(text, last) if text else checked(json.loads(whole)["outcome"]["confusions"], last)
+
+
+def parsed(text: bytes, last: Counts) -> Ints:
+    """From the text that `split_off` gave."""
     numbers = np.fromstring(text.translate(None, b"[]"), np.int64, sep=",")
     return checked(numbers.reshape(-1, 3), last)
 

@@ -13,7 +13,8 @@ from pydantic import ValidationError
 from ocl_bench.errors import UserError, briefly
 from ocl_bench.files import atomic_path, hash_of, partial_of
 from ocl_bench.messages import say
-from ocl_bench.records.confusions import split_off
+from ocl_bench.records.checksum import checksum_of
+from ocl_bench.records.confusions import checked, parsed, split_off
 from ocl_bench.records.record import FORMAT_VERSION, Record, RunInfo
 from ocl_scenarios.manifest import ManifestHeader
 
@@ -47,7 +48,7 @@ def discard_checkpoint(path: Path) -> None:
 
 def write_record(folder: Path, record: Record) -> Path:
     """Only under the run's claim."""
-    path, text = record_path(folder, record.run, record.targets), record.model_dump_json() + "\n"
+    path, text = record_path(folder, record.run, record.targets), _with_checksum(record)
     try:
         with atomic_path(path, sole_writer=True) as partial:
             partial.write_text(text, encoding="utf-8")
@@ -57,6 +58,12 @@ def write_record(folder: Path, record: Record) -> Path:
             f"Make room, and {_rescued(path.name, text)}"
         ) from error
     return path
+
+
+def _with_checksum(record: Record) -> str:
+    text = record.model_dump_json()
+    checksum = checksum_of(Record.model_validate_json(text))
+    return f'{text.removesuffix("}")},"checksum":"{checksum}"}}\n'
 
 
 def _rescued(name: str, text: str) -> str:
@@ -120,7 +127,8 @@ def record_files(paths: Iterable[Path]) -> list[Path]:
 def read_record(file: Path, *, confusions: bool = True) -> Record:
     try:
         content = file.read_bytes()
-        return _parse(content if confusions else split_off(content)[0])
+        content, cells = (content, b"") if confusions else split_off(content)
+        return _undamaged(_parse(content), cells)
     except ValidationError as error:
         problem = error.errors()[0]
         place = ".".join(map(str, problem["loc"])) or "record"
@@ -150,6 +158,18 @@ def _parse(content: bytes) -> Record:
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise ValueError("a newer ocl-bench wrote it; upgrade to read it")
     return Record.model_validate(fields)
+
+
+def _undamaged(record: Record, cells: bytes) -> Record:
+    """`cells` is the text of its confusions, if they were split off."""
+    if record.checksum is not None and record.checksum != checksum_of(record, cells):
+        raise ValueError("it fails its checksum, so it was damaged or edited after the run")
+    last = record.outcome.evaluations[-1]
+    if not cells:
+        checked(record.outcome.confusions, last)
+    elif record.checksum is None:  # they are slow to read, but the only second copy of its counts
+        parsed(cells, last)
+    return record
 
 
 def _slug(name: str) -> str:

@@ -1,6 +1,7 @@
 """The record format. It holds counts, never a path, a host name or a user name."""
 
 import re
+from itertools import pairwise
 from operator import gt
 from typing import Annotated, Any, Literal, Self
 
@@ -174,6 +175,15 @@ class Outcome(Settings):
             raise ValueError("its domains and their counts differ in length")
         return self
 
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        last, by_domain = self.evaluations[-1], self.by_domain
+        if (sum(by_domain.correct), sum(by_domain.total)) != (sum(last.correct), sum(last.total)):
+            raise ValueError("its counts by domain disagree with its last evaluation")
+        if any(a.samples_seen >= b.samples_seen for a, b in pairwise(self.evaluations)):
+            raise ValueError("its evaluations are out of order")
+        return self
+
 
 def _threads_by_its_device(fields: dict[str, Any]) -> int | None:
     """Before version 4, a record said it only in the device's description."""
@@ -190,6 +200,8 @@ class Record(Settings):
     versions: dict[str, str]
     # The CPU threads with which the run ended. None on a GPU.
     threads: int | None = Field(default_factory=_threads_by_its_device, ge=1, le=4096)
+    # Of the file that it was read from, if that has one. `write_record` adds it.
+    checksum: str | None = Field(None, exclude=True)
 
     @property
     def targets(self) -> frozenset[str]:

@@ -12,6 +12,7 @@ from ocl_bench.records.folder import each_record, manifest_path
 from ocl_bench.records.record import Counts, RunInfo
 from ocl_bench.reporting.command import repeat_command
 from ocl_bench.reporting.runs import run_of
+from ocl_bench.reporting.versions import with_outdated_marked
 from ocl_bench.streams.registered import rebuilt_from_lock
 from ocl_leaderboard.runs import Run
 from ocl_leaderboard.sources import Command, Confusions
@@ -48,7 +49,7 @@ class Archive:
             self._places[record.id] = _Place(
                 file, record.run, outcome.classes, outcome.evaluations[-1]
             )
-        self.runs = list(runs.values())
+        self.runs = with_outdated_marked(list(runs.values()))
         if not (self.runs or may_be_empty):
             raise UserError(
                 f"There are no records in {', '.join(map(str, folders))}. Make one with "

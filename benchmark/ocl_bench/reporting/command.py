@@ -1,12 +1,12 @@
 """The command that makes a record's run again."""
 
-import shlex
 from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any
 
 from ocl_bench.backbones.registry import BACKBONES
 from ocl_bench.datasets.known import KNOWN_DATASETS
+from ocl_bench.messages import shell_words
 from ocl_bench.protocol import Protocol
 from ocl_bench.records.record import RunInfo
 from ocl_bench.settings import as_assignments, differences, flatten
@@ -49,7 +49,7 @@ def repeat_command(run: RunInfo, seeds: Sequence[int], targets: Sequence[str] = 
 def run_command(flags: Iterable[tuple[str, object]]) -> str:
     """Without the flags whose value is None."""
     pairs = ((f"--{flag}", str(value)) for flag, value in flags if value is not None)
-    return f"ocl-bench run {shlex.join(word for pair in pairs for word in pair)}"
+    return f"ocl-bench run {shell_words(word for pair in pairs for word in pair)}"
 
 
 def _drift(run: RunInfo) -> dict[str, Any]:

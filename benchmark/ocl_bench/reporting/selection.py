@@ -1,9 +1,10 @@
 """What `ocl-bench report` is asked for: which runs, and against which row."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import PurePath
 
 from ocl_bench.errors import UserError, suggestion
-from ocl_bench.messages import say
+from ocl_bench.messages import encodable, say
 from ocl_leaderboard.boards import Board, Row, boards_of
 from ocl_leaderboard.reported.comparison import Comparison, comparisons, reported_alone
 from ocl_leaderboard.reported.layout import Layout, layouts_of
@@ -11,6 +12,19 @@ from ocl_leaderboard.reported.papers import find_table
 from ocl_leaderboard.runs import Run
 
 Filters = Mapping[str, Sequence[str]]  # for some fields of a run, the values to keep
+
+
+def recorded_names(given: str) -> list[str]:
+    """What a record may call a method, dataset or backbone, since it holds no path."""
+    path = PurePath(encodable(given))
+    last = path.parent.name if path.name == "model.safetensors" else path.name
+    return [given, last, *([] if ".py:" in last else [last.partition(".")[0]])]
+
+
+def as_recorded(runs: Sequence[Run], field: str, given: str) -> str:
+    """A path, as `ocl-bench run` takes it, stands for the name that its runs have."""
+    present = {getattr(run, field) for run in runs}
+    return next((name for name in recorded_names(given) if name in present), given)
 
 
 def select(runs: Sequence[Run], filters: Filters) -> list[Run]:

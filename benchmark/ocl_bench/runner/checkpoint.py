@@ -45,6 +45,7 @@ class Checkpoint:
         self._last_attempt = monotonic()
         self._earlier_peak = 0
         self._devices = [hardware.describe(self._device)]
+        self.seconds_to_save = 0.0  # as the last attempt took
         self.saved_at = 0  # the sample at which a resumed run would continue
 
     @property
@@ -65,6 +66,7 @@ class Checkpoint:
 
     def save(self, position: Position) -> None:
         """A failure costs only the checkpoint, never the run."""
+        start = monotonic()
         try:
             self.write(position)
         except (OSError, RuntimeError) as error:  # torch reports a full disk as the latter
@@ -79,6 +81,7 @@ class Checkpoint:
             )
             self._period = None
         self._last_attempt = monotonic()
+        self.seconds_to_save = self._last_attempt - start
 
     def resume(self) -> Position:
         """Load the saved run into the newly constructed method, if there is one."""

@@ -85,9 +85,19 @@ class Evaluator:
         bits = np.unpackbits(np.stack(marks, axis=1), axis=2, count=len(self._truth))
         return jackknife(evaluations, self._truth, *bits.view(np.bool_))
 
-    def __call__(self, method: Method, seen: int, draw: int | None = None) -> Predictions:
+    def __call__(
+        self,
+        method: Method,
+        seen: int,
+        draw: int | None = None,
+        before_batch: Callable[[], None] = lambda: None,
+    ) -> Predictions:
+        def predict(images: Images, classes: Sequence[str]) -> Tensor:
+            before_batch()
+            return method.predict(images, classes)
+
         with evaluating(method):
-            return self.score(method.predict, seen, draw)
+            return self.score(predict, seen, draw)
 
     @torch.no_grad()
     def score(

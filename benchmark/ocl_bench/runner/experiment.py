@@ -21,15 +21,18 @@ from ocl_bench.records import folder, record
 from ocl_bench.runner import hardware
 from ocl_bench.runner.checkpoint import Checkpoint
 from ocl_bench.runner.claim import claimed
+from ocl_bench.runner.compiler_cache import keep_compiled_code
 from ocl_bench.runner.evaluator import Evaluator
 from ocl_bench.runner.flops import counting_flops
 from ocl_bench.runner.footprint import parameter_counts
 from ocl_bench.runner.identity import BackboneFacts, describe_run, final_protocol
 from ocl_bench.runner.loop import Stream, run_stream
-from ocl_bench.runner.pool import ImagePool, PixelPool
+from ocl_bench.runner.method_errors import checked_instance, explained_failures
+from ocl_bench.runner.pool import PixelPool
 from ocl_bench.runner.randomness import seeded
 from ocl_bench.runner.request import Request
 from ocl_bench.runner.signals import HeldSignals
+from ocl_bench.runner.timing import TimedPool
 from ocl_bench.runner.zero_shot import Target, open_targets, retention
 from ocl_bench.streams.course import course_of
 from ocl_bench.streams.plan import save_manifest
@@ -71,6 +74,7 @@ class Experiment:
         self.backbone.to(self.device)
         self.backbone.engine.dtype = hardware.DTYPES[protocol.precision]
         if may_compile and hardware.can_compile(self.device):
+            keep_compiled_code()
             self.backbone.engine.compile()
         self._preprocessing = (
             protocol.image_size,
@@ -117,20 +121,22 @@ class Experiment:
         with tempfile.TemporaryDirectory() as scratch, HeldSignals() as signals:
             return self._execute(self.plan.manifest(seed), Path(scratch), None, signals, watcher)
 
-    def new_method(self, seed: int, train: ImageSource) -> Method:
+    def new_method(self, seed: int, train: ImageSource, request: Request | None = None) -> Method:
+        """`request` is the one that `Request.afresh` gave for this run."""
+        request = request or self.request
         context = Context(self.backbone, self.preprocess, self.protocol, self.device, seed, train)
-        return self.request.method.cls(self.request.config, context).to(self.device)
+        return checked_instance(request.method.cls(request.config, context)).to(self.device)
 
-    def pool(self, split: Split) -> ImagePool:
+    def pool(self, split: Split) -> TimedPool:
         return self._with_features(self._pixels[split])
 
-    def pool_of(self, dataset: Dataset, split: Split, samples: Ints) -> ImagePool:
+    def pool_of(self, dataset: Dataset, split: Split, samples: Ints) -> TimedPool:
         return self._with_features(PixelPool(dataset, split, samples, self.device))
 
-    def _with_features(self, pixels: PixelPool) -> ImagePool:
+    def _with_features(self, pixels: PixelPool) -> TimedPool:
         weights, engine = self._facts.fingerprint, self.backbone.engine
         key = [weights, self._preprocessing, self.protocol.precision, engine.is_compiled]
-        return ImagePool(pixels, self.backbone.image, self.preprocess, key)
+        return TimedPool(pixels, self.backbone.image, self.preprocess, key)
 
     @cached_property
     def _pixels(self) -> dict[Split, PixelPool]:
@@ -159,18 +165,25 @@ class Experiment:
         hardware.reset_peak_memory(self.device)
         engine = self.backbone.engine
         engine.flops = engine.all_flops = 0
-        train, test = self.pool("train"), self.pool("test")
+        pools = train, test = self.pool("train"), self.pool("test")
         samples, labels, classes, steps = course_of(manifest, protocol, info.method.shuffled_epochs)
         rows = torch.from_numpy(np.searchsorted(self.plan.train.samples, samples))
         stream = Stream(train.images(rows), labels, classes, steps, info.method.uses_boundaries)
         evaluator = Evaluator(test, self.plan.test, classes, protocol.eval_per_class, seed)
-        with seeded(seed, self.device), counting_flops(engine):
-            method = self.new_method(seed, train)
-            path = folder.checkpoint_path(out, info, self.target_fingerprints)
-            checkpoint = Checkpoint(path, checkpoint_seconds, method, (train, test))
+        path = folder.checkpoint_path(out.absolute(), info, self.target_fingerprints)
+        with (
+            self.request.afresh() as request,
+            explained_failures(signals),
+            seeded(seed, self.device),
+            counting_flops(engine),
+        ):
+            method = self.new_method(seed, train, request)
+            checkpoint = Checkpoint(path, checkpoint_seconds, method, pools)
             label = f"{info.method.name}, seed {seed}"
             after_batch = watcher and watcher(method, stream)
-            trace = run_stream(method, stream, evaluator, checkpoint, signals, label, after_batch)
+            trace = run_stream(
+                method, stream, evaluator, pools, checkpoint, signals, label, after_batch
+            )
             # Taken now, so that the zero-shot tests are no part of the cost.
             flops = engine.flops + train.flops + test.flops
             train_flops = engine.all_flops - trace.eval_flops + train.flops

@@ -7,10 +7,11 @@ from ocl_bench.backbones.backbone import Backbone
 from ocl_bench.datasets.catalog import departure_of
 from ocl_bench.datasets.store import Dataset
 from ocl_bench.errors import UserError
+from ocl_bench.messages import encodable
 from ocl_bench.protocol import Protocol
 from ocl_bench.records import record
 from ocl_bench.runner.request import Request
-from ocl_bench.settings import differences, recorded_values
+from ocl_bench.settings import differences
 from ocl_bench.streams.plan import StreamPlan
 from ocl_scenarios.manifest import ManifestHeader
 
@@ -37,32 +38,21 @@ def final_protocol(request: Request, plan: StreamPlan, patch_size: int) -> Proto
 
 
 def describe_dataset(dataset: Dataset, notes: tuple[str, ...]) -> record.DatasetInfo:
-    return record.DatasetInfo(name=dataset.name, notes=notes, is_official=not departure_of(dataset))
+    name, notes = encodable(dataset.name), tuple(map(encodable, notes))
+    return record.DatasetInfo(name=name, notes=notes, is_official=not departure_of(dataset))
 
 
 def describe_run(
     request: Request, plan: StreamPlan, backbone: BackboneFacts, stream: ManifestHeader
 ) -> record.RunInfo:
-    method, spec, track = request.method, request.backbone, request.track
+    spec, track = request.backbone, request.track
     protocol = final_protocol(request, plan, backbone.patch_size)
     usual = Protocol(**track.protocol_for(plan.dataset.name) | {"precision": request.precision})
     changed = differences(protocol, usual)
-    epochs = getattr(request.config, "epochs", 1)
     return record.RunInfo(
-        method=record.MethodInfo(
-            name=method.name,
-            title=method.cls.title or method.name,
-            paper=method.cls.paper,
-            version=method.cls.version,
-            source_hash=method.source_hash,
-            config=recorded_values(request.config),
-            family=str(method.cls.family),
-            uses_boundaries=method.cls._uses_boundaries(request.config),
-            shuffled_epochs=epochs if method.cls.needs_shuffled_stream else 0,
-            status=str(method.cls.port_status),
-        ),
+        method=request.method.describe(request.config),
         backbone=record.BackboneInfo(
-            name=spec.name,
+            name=encodable(spec.name),
             weights="local" if isinstance(spec.weights, Path) else spec.weights,
             fingerprint=backbone.fingerprint,
             note=spec.note,

@@ -15,14 +15,15 @@ from ocl_bench.runner import hardware
 from ocl_bench.runner.checkpoint import Checkpoint, Position
 from ocl_bench.runner.evaluator import Evaluator, Predictions
 from ocl_bench.runner.footprint import stored_bytes
-from ocl_bench.runner.progress import RunProgress, Work
+from ocl_bench.runner.progress import RunProgress
 from ocl_bench.runner.signals import HeldSignals
+from ocl_bench.runner.timing import TimedPool, Work
 from ocl_bench.streams.schedule import Step
 from ocl_scenarios.labels import Ints, classes_seen
 
-# A signal must wait for an evaluation's end, unless the run was saved just before it. Schedulers
-# commonly allow 30 s.
-_LONGEST_WAIT_SECONDS = 10
+# An evaluation adds passing caches to a method, so a run cannot be saved during one. It is saved
+# before a long one. A signal waits for the end of a short one, but never for longer than this.
+_LONGEST_WAIT_SECONDS = 5.0
 
 
 @dataclass(frozen=True)
@@ -49,12 +50,15 @@ def run_stream(
     method: Method,
     stream: Stream,
     evaluator: Evaluator,
+    pools: tuple[TimedPool, TimedPool],
     checkpoint: Checkpoint,
     signals: HeldSignals,
     label: str,
     after_batch: Callable[[int], None] | None = None,
 ) -> Trace:
-    """`after_batch` is given the samples seen, before any evaluation there."""
+    """`pools` are the training and the test images'. `after_batch` is given the samples seen,
+    before any evaluation there.
+    """
     context, engine = method.context, method.context.backbone.engine
     seen_after = classes_seen(stream.labels).tolist()
     stops = [step.stop for step in stream.steps if step.evaluates]
@@ -63,9 +67,15 @@ def run_stream(
     start = checkpoint.resume()
     evaluations, marks, eval_flops = list(start.evaluations), list(start.marks), start.eval_flops
     tested = sum(sum(evaluation.total) for evaluation in evaluations)
-    training = Work(len(stream.labels), start.samples, start.train_seconds)
-    testing = Work(sum(sizes.values()), tested, start.eval_seconds)
+    training = Work(pools[0], len(stream.labels), start.samples, start.train_seconds)
+    testing = Work(pools[1], sum(sizes.values()), tested, start.eval_seconds)
     progress = RunProgress(label, training, testing)
+
+    def stop_if_overdue() -> None:
+        if signals.seconds_waited > _LONGEST_WAIT_SECONDS:
+            say(f"Stopping unsaved. The same command continues from sample {checkpoint.saved_at}.")
+            signals.deliver()
+
     with progress.bar:
         for step in stream.steps:
             span, seen = slice(step.start, step.stop), seen_after[step.stop - 1]
@@ -82,10 +92,10 @@ def run_stream(
                 progress.trained()
                 if after_batch:
                     after_batch(step.stop)
-                # Never during an evaluation, which adds its passing caches.
-                wait = (testing if testing.done else training).seconds_for(images)
+                wait = testing.seconds_for(images) if images else 0
+                is_long = _is_long(wait, checkpoint.seconds_to_save)
                 is_signalled = bool(signals.pending)
-                if checkpoint.is_due(urgently=is_signalled or wait > _LONGEST_WAIT_SECONDS):
+                if checkpoint.is_due(urgently=is_signalled or is_long):
                     costs = training.seconds, testing.seconds, eval_flops
                     checkpoint.save(Position(step.stop, tuple(evaluations), *costs, tuple(marks)))
                 if is_signalled:
@@ -105,7 +115,7 @@ def run_stream(
             interruption = nullcontext() if is_worth_waiting else signals.released()
             flops_before = engine.all_flops
             with interruption, testing.timed(images):
-                predictions = evaluator(method, seen, draws.get(step.stop))
+                predictions = evaluator(method, seen, draws.get(step.stop), stop_if_overdue)
             eval_flops += engine.all_flops - flops_before
             marks.append(predictions.marks)
             evaluations.append(
@@ -121,3 +131,9 @@ def run_stream(
     costs = training.seconds, testing.seconds, eval_flops
     jackknife = evaluator.jackknife(evaluations, marks)
     return Trace(tuple(evaluations), predictions, *costs, stored, jackknife)
+
+
+def _is_long(evaluation_seconds: float | None, seconds_to_save: float) -> bool:
+    """Long enough to save before. A large model raises the bar, or saving would slow the run."""
+    limit = min(max(_LONGEST_WAIT_SECONDS / 2, 10 * seconds_to_save), 2 * _LONGEST_WAIT_SECONDS)
+    return evaluation_seconds is None or evaluation_seconds > limit

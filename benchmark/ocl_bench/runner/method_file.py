@@ -1,10 +1,13 @@
 """Load a method from `path/to/file.py:Class`."""
 
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 
 from ocl_bench.errors import UserError, located, suggestion
+from ocl_bench.files import user_path
 from ocl_bench.runner.plugin_source import PluginSource
 
 # Checkpoints name classes by their module, so it must not depend on where the file lies.
@@ -16,24 +19,29 @@ def split_file_name(name: str) -> tuple[Path, str] | None:
     """The file, and the class's name or "". None if `name` is no such path."""
     file, colon, attribute = name.rpartition(":")
     if colon and file.endswith(".py"):
-        return Path(file).expanduser(), attribute
-    return (Path(name).expanduser(), "") if name.endswith(".py") else None
+        return user_path(file), attribute
+    return (user_path(name), "") if name.endswith(".py") else None
 
 
-def load_from_file(file: Path, attribute: str) -> tuple[object, PluginSource]:
-    """As for a script, the modules beside the file can be imported."""
-    from ocl_bench.contract import Method
-
+def method_in_file(file: Path, attribute: str) -> tuple[PluginSource, Callable[[], object]]:
+    """Its code as it is now, and a function that executes that code and returns the class."""
     if not file.is_file():
         raise UserError(f"The method's file {file} does not exist.")
     resolved = file.resolve()
     source = PluginSource.of(resolved.parent, resolved.stem)
-    source.forget_outdated_modules()
+    code = source.files.get(resolved.stem, {}).get(resolved) or resolved.read_bytes()
+    return source, partial(_load, file, attribute, resolved, code)
+
+
+def _load(file: Path, attribute: str, resolved: Path, code: bytes) -> object:
+    """As for a script, the modules beside the file can be imported."""
+    from ocl_bench.contract import Method
+
     _search_first(str(resolved.parent))
     module = sys.modules[_MODULE] = ModuleType(_MODULE)
     module.__file__ = str(resolved)
     try:
-        exec(compile(resolved.read_bytes(), resolved, "exec"), vars(module))
+        exec(compile(code, resolved, "exec"), vars(module))
     except (Exception, SystemExit) as error:  # a script may parse its arguments on import
         raise UserError(f"{file} failed to import: {located(error)}.") from error
     if not hasattr(module, attribute):
@@ -46,7 +54,7 @@ def load_from_file(file: Path, attribute: str) -> tuple[object, PluginSource]:
             f"Name a class of {file} after a colon, as in {file}:{(methods or ['Mine'])[-1]}."
             f"{suggestion(attribute, methods)}"
         )
-    return getattr(module, attribute), source
+    return getattr(module, attribute)
 
 
 def _search_first(folder: str) -> None:

@@ -3,29 +3,22 @@
 import ast
 import glob
 import hashlib
-import importlib
 import re
-import sys
 from collections.abc import Collection, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import EntryPoint
-from importlib.util import cache_from_source, find_spec
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Self
 
-from ocl_bench.errors import is_users_code
 from ocl_bench.files import hash_of
-
-_imported: dict[frozenset[Path], dict[Path, str]] = {}  # each plugin's digests, as it was imported
-_latest: dict[str, dict[Path, str]] = {}  # by top-level name, what any plugin last imported
 
 
 @dataclass(frozen=True)
 class PluginSource:
     """A plugin's package or module, and those beside it that it imports."""
 
-    digests: dict[str, dict[Path, str]]  # by top-level name
+    files: dict[str, dict[Path, bytes]]  # their content, by top-level name
 
     @classmethod
     def of_entry(cls, entry: EntryPoint) -> Self:
@@ -41,63 +34,24 @@ class PluginSource:
 
     @classmethod
     def of(cls, root: Path, top: str, within: Collection[str] | None = None) -> Self:
-        digests: dict[str, dict[Path, str]] = {}
+        found: dict[str, dict[Path, bytes]] = {}
         pending = [top]
         while pending:
             name = pending.pop()
-            if name in digests or (within is not None and name not in within):
+            if name in found or (within is not None and name not in within):
                 continue
             stem = glob.escape(name)
             files = sorted([*root.glob(f"{stem}.py"), *root.glob(f"{stem}/**/*.py")])
-            sources = {file: file.read_bytes() for file in files if file.is_file()}
-            digests[name] = {f: hashlib.sha256(source).hexdigest() for f, source in sources.items()}
-            pending += [imported for source in sources.values() for imported in _imports(source)]
-        return cls({name: found for name, found in digests.items() if found})
+            found[name] = {file: file.read_bytes() for file in files if file.is_file()}
+            pending += [imported for code in found[name].values() for imported in _imports(code)]
+        return cls({name: code for name, code in found.items() if code})
 
     def hash_for(self, method: type) -> str:
-        by_name = {name: list(found.values()) for name, found in self.digests.items()}
+        by_name = {
+            name: [hashlib.sha256(code).hexdigest() for code in found.values()]
+            for name, found in self.files.items()
+        }
         return hash_of([method.__qualname__, by_name])
-
-    def forget_outdated_modules(self) -> None:
-        """In a notebook, the code that Python holds may be older than the files that are hashed."""
-        files = {file: digest for found in self.digests.values() for file, digest in found.items()}
-        # A module may hold on to an old helper, and another plugin may have imported a newer one.
-        is_latest = all(_latest.get(name) == found for name, found in self.digests.items())
-        if not (is_latest and _imported.get(frozenset(files)) == files):
-            self._forget_modules()
-            for file in files:
-                _discard_stale_bytecode(file)
-        _imported[frozenset(files)] = files
-        _latest.update(self.digests)
-
-    def _forget_modules(self) -> None:
-        """Namesakes from other folders too: two methods may each have a `utils.py`."""
-        for name, module in list(sys.modules.items()):
-            top = name.partition(".")[0]
-            if top in self.digests and top != "ocl_bench":
-                file = getattr(module, "__file__", None)
-                if file is None:  # a folder without __init__.py, or part of Python
-                    is_ours = hasattr(module, "__path__")
-                else:
-                    is_ours = Path(file) in self.digests[top] or (
-                        file.endswith(".py") and is_users_code(file)
-                    )
-                if is_ours:
-                    del sys.modules[name]
-        importlib.invalidate_caches()
-
-
-def import_plugins_anew() -> None:
-    """Whichever is asked for next, as a new process would."""
-    _imported.clear()
-
-
-def _discard_stale_bytecode(file: Path) -> None:
-    """Python itself misses an edit that keeps a file's size and falls in the same second."""
-    bytecode = Path(cache_from_source(str(file)))
-    with suppress(OSError):
-        if bytecode.stat().st_mtime_ns <= file.stat().st_mtime_ns:
-            bytecode.unlink()
 
 
 def _imports(source: bytes) -> Iterator[str]:

@@ -1,36 +1,9 @@
 """Show a run's progress: a bar on a terminal, and a line for each evaluation in a log."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from time import perf_counter
-
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
 from ocl_bench.messages import console, say
-
-
-@dataclass
-class Work:
-    """Training and evaluation cost very different amounts, so each has its own rate."""
-
-    total: int
-    done: int = 0
-    seconds: float = 0.0
-
-    @contextmanager
-    def timed(self, amount: int) -> Iterator[None]:
-        start = perf_counter()
-        yield
-        self.seconds += perf_counter() - start
-        self.done += amount
-
-    def seconds_for(self, amount: int) -> float:
-        return self.seconds / self.done * amount if self.done else 0.0
-
-    @property
-    def seconds_left(self) -> float:
-        return self.seconds_for(self.total - self.done)
+from ocl_bench.runner.timing import Work
 
 
 class RunProgress:

@@ -1,7 +1,9 @@
 """What the user asked for, checked in full before any data or weights are touched."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from copy import deepcopy
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
@@ -11,6 +13,7 @@ from ocl_bench.datasets.catalog import require_dataset
 from ocl_bench.datasets.store import Dataset
 from ocl_bench.errors import UserError
 from ocl_bench.protocol import Protocol
+from ocl_bench.runner.lookups import Lookups
 from ocl_bench.runner.methods import RegisteredMethod, find_method
 from ocl_bench.settings import WithPresets, configure, differences, flat_values, parse_assignments
 from ocl_bench.streams.plan import StreamPlan, default_dataset
@@ -28,6 +31,7 @@ if TYPE_CHECKING:
 class Request:
     method: RegisteredMethod
     config: "Method.Config"
+    make_config: "Callable[[type[Method.Config]], Method.Config]"  # as `config` was made
     scenario: Scenario
     track: Track
     dataset: Dataset | str  # a name or a path, unless it is open already
@@ -40,6 +44,18 @@ class Request:
 
     def open_stream(self) -> StreamPlan:
         return StreamPlan.open(self.track, self.scenario, self.dataset, self.protocol_changes)
+
+    @contextmanager
+    def afresh(self) -> Iterator["Request"]:
+        """For one run. Its plugin holds nothing of an earlier run, and cannot move our files."""
+        if self.method.plugin is None:
+            yield self
+            return
+        with self.method.plugin.afresh() as cls:
+            # A new import has new classes for its settings too, such as an Enum of its own.
+            is_new = cls is not self.method.cls
+            config = self.make_config(cls.Config) if is_new else self.config.model_copy(deep=True)
+            yield replace(self, method=replace(self.method, cls=cls), config=config)
 
 
 def resolve(
@@ -54,14 +70,16 @@ def resolve(
     device: str | None = None,
     gpu_elsewhere: bool = False,
     zero_shot: Sequence[str] = (),
+    lookups: Lookups | None = None,
 ) -> Request:
     """A request for a `gpu_elsewhere` can be checked but not run, and its precision may be auto."""
+    look_up = lookups or Lookups()
     # Names first: a slip in one should not wait for torch to load.
-    scenario_class = find_scenario(scenario)
-    named_track = None if track is None else load_track(track)
+    scenario_class = look_up(find_scenario, scenario)
+    named_track = None if track is None else look_up(load_track, track)
     for name in zero_shot:
-        require_dataset(name)
-    registered = find_method(method) if isinstance(method, str) else method
+        look_up(require_dataset, name)
+    registered = look_up(find_method, method) if isinstance(method, str) else method
     if zero_shot and not (registered.cls.open_vocabulary and registered.cls.needs_text):
         raise UserError(
             f"{registered.name} scores only the classes that it has seen, so it has no zero-shot "
@@ -72,14 +90,21 @@ def resolve(
 
     from ocl_bench.runner import hardware
 
-    chosen_device = torch.device("cuda") if gpu_elsewhere else hardware.choose_device(device)
+    chosen_device = (
+        torch.device("cuda") if gpu_elsewhere else look_up(hardware.choose_device, device)
+    )
     chosen_track = named_track or load_track("paper" if chosen_device.type == "cuda" else "demo")
     config_class = registered.cls.Config
     changes = parse_assignments(
         assignments, {"method": config_class, "scenario": scenario_class, "protocol": Protocol}
     )
     defaults = _defaults(registered, chosen_track, changes["method"].get("preset"))
-    config = configure(config_class, "method", defaults, changes["method"])
+
+    def make_config(model: "type[Method.Config]") -> "Method.Config":
+        return configure(model, "method", *deepcopy((defaults, changes["method"])))
+
+    config = make_config(config_class)
+    registered.describe(config)  # now, and not once the data has been fetched
     chosen_scenario = configure(scenario_class, "scenario", changes["scenario"])
     protocol = configure(Protocol, "protocol", chosen_track.protocol, changes["protocol"])
     precision: str = protocol.precision
@@ -87,10 +112,11 @@ def resolve(
     return Request(
         method=registered,
         config=config,
+        make_config=make_config,
         scenario=chosen_scenario,
         track=chosen_track,
         dataset=default_dataset(chosen_track, chosen_scenario) if dataset is None else dataset,
-        backbone=_choose_backbone(registered, chosen_track, backbone, weights),
+        backbone=_choose_backbone(registered, chosen_track, backbone, weights, look_up),
         device=chosen_device,
         precision=precision
         if gpu_elsewhere
@@ -126,11 +152,11 @@ def _defaults(method: RegisteredMethod, track: Track, preset: Any) -> dict[str, 
 
 
 def _choose_backbone(
-    method: RegisteredMethod, track: Track, name: str | None, weights: str | None
+    method: RegisteredMethod, track: Track, name: str | None, weights: str | None, look_up: Lookups
 ) -> BackboneSpec:
     needs_text = method.cls.needs_text
     default = track.backbone_with_text if needs_text else track.backbone
-    spec = find_backbone(default if name is None else name, weights)
+    spec = look_up(find_backbone, default if name is None else name, weights)
     if needs_text and not spec.has_text:
         raise UserError(
             f"{method.name} needs a text encoder, and backbone '{spec.name}' has none. "

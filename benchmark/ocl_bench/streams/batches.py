@@ -15,6 +15,7 @@ from ocl_bench.datasets.catalog import open_dataset
 from ocl_bench.datasets.source import Split
 from ocl_bench.datasets.store import Dataset
 from ocl_bench.errors import UserError
+from ocl_bench.files import user_path
 from ocl_bench.messages import say
 from ocl_bench.streams.plan import train_and_scored
 from ocl_bench.streams.schedule import batch_spans
@@ -41,7 +42,7 @@ def load_stream(
     """
     if batch_size < 1:
         raise UserError(f"batch_size must be 1 or more, not {batch_size}.")
-    path = Path(manifest).expanduser()
+    path = user_path(manifest)
     stream = read_manifest(path)
     opened = open_dataset(fspath(dataset.absolute() if isinstance(dataset, Path) else dataset))
     if not rebuild(path, stream, labels_behind(path, stream, opened)):

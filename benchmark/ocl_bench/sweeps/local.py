@@ -6,8 +6,10 @@ import os
 import signal
 import sys
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from multiprocessing import forkserver
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any, cast
@@ -18,6 +20,8 @@ from ocl_bench.errors import UserError
 from ocl_bench.messages import say
 from ocl_bench.records.folder import checkpoint_path
 from ocl_bench.runner import hardware
+from ocl_bench.runner.claim import claimant
+from ocl_bench.runner.signals import PATIENCE_SECONDS
 from ocl_bench.sweeps.pending import Job
 from ocl_bench.sweeps.plan import Configuration
 from ocl_bench.sweeps.tally import Outcome, Tally
@@ -94,12 +98,13 @@ class _Slot:
             self.pipe, theirs = context.Pipe()
             arguments = (theirs, self._worker, self._threads, dict(os.environ))
             process = context.Process(target=_serve, args=arguments)
-            process.start()
+            _start_deaf_to_ctrl_c(process, context.get_start_method())
             theirs.close()
             self.process, self.configuration = process, job.run.configuration
         self.job = job
-        resumes = checkpoint_path(self._worker.out, job.info, job.targets).exists()
-        verb = "Waiting for" if wait else "Resuming" if resumes else "Starting"
+        checkpoint = checkpoint_path(self._worker.out, job.info, job.targets)
+        verb = "Resuming" if checkpoint.exists() else "Starting"
+        verb = f"Waiting for {claimant(checkpoint)} to finish" if wait else verb
         say(f"{verb} {job.run} on {self._worker.device}; see {self._log(job)}")
         with suppress(ConnectionError):  # `collect` will say how it died
             self.pipe.send((job.run, self._log(job), wait))
@@ -121,7 +126,7 @@ class _Slot:
     def close(self) -> None:
         if self.process:
             self.pipe.close()
-            self.process.join(None if self.job else _EXIT_SECONDS)
+            self.process.join(_EXIT_SECONDS + (PATIENCE_SECONDS if self.job else 0))
             self.process.kill()  # a thread that its method left behind may never end
             self.process.join()
         self.process = self.configuration = None
@@ -145,15 +150,23 @@ def _stopped_gently(slots: Sequence[_Slot]) -> Iterator[None]:
     try:
         yield
     except BaseException:
-        say("Stopping once the workers have saved their runs. The same command continues.")
+        say(
+            "Stopping once the workers have saved their runs. The same command continues. "
+            "Ctrl-C again quits without saving."
+        )
         for slot in slots:
             if slot.process:
                 slot.process.terminate()
         raise
     finally:
         signal.signal(signal.SIGTERM, handler)
-        for slot in slots:
-            slot.close()
+        try:
+            for slot in slots:
+                slot.close()
+        finally:  # a second Ctrl-C waits for nobody
+            for slot in slots:
+                if slot.process:
+                    slot.process.kill()
 
 
 def _process_context(device: str) -> Any:
@@ -163,6 +176,18 @@ def _process_context(device: str) -> Any:
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload([__name__, "ocl_bench.backbones.pocket_clip"])
     return context
+
+
+def _start_deaf_to_ctrl_c(process: multiprocessing.process.BaseProcess, method: str) -> None:
+    """Ctrl-C reaches the workers too, even amid their imports. The sweep stops them itself."""
+    handler = signal.signal(signal.SIGINT, signal.SIG_IGN)  # which a new process inherits
+    try:
+        # Starting a forked worker waits for its server's imports, so it comes afterwards.
+        (forkserver.ensure_running if method == "forkserver" else process.start)()
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    if method == "forkserver":
+        process.start()
 
 
 def _cause_of_death(exit_code: int) -> str:
@@ -196,6 +221,8 @@ def _end_with_the_sweep() -> None:
     assert sweep is not None
     sweep.join()
     os.kill(os.getpid(), signal.SIGTERM)
+    time.sleep(PATIENCE_SECONDS + _EXIT_SECONDS)
+    os._exit(1)  # a method that hangs in C code never sees a signal, and would keep its run locked
 
 
 def _write_to(log: Path) -> None:

@@ -1,10 +1,10 @@
 """Find out which of a sweep's runs have no record yet."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
 from ocl_bench.errors import UserError
 from ocl_bench.files import hash_of
@@ -12,13 +12,12 @@ from ocl_bench.messages import say
 from ocl_bench.records import folder
 from ocl_bench.records.record import RunInfo
 from ocl_bench.runner.identity import BackboneFacts, describe_run
+from ocl_bench.runner.lookups import Lookups
 from ocl_bench.runner.request import Request
 from ocl_bench.runner.zero_shot import open_targets
 from ocl_bench.streams.plan import StreamPlan
 from ocl_bench.sweeps.plan import Configuration, PlannedRun
 from ocl_bench.sweeps.tally import Outcome, Tally
-
-T = TypeVar("T")
 
 
 class Job(NamedTuple):
@@ -59,7 +58,7 @@ class _Identities:
     """Each backbone is loaded once, and each stream built once. So is each failure."""
 
     def __init__(self) -> None:
-        self._made: dict[Hashable, Any] = {}
+        self._once = Lookups().once
         self._said: set[str] = set()
 
     def of(self, request: Request, seed: int) -> Iterator[RunInfo]:
@@ -86,14 +85,3 @@ class _Identities:
                 say(note)
         self._said.update(plan.notes)
         return plan
-
-    def _once(self, key: Hashable, make: Callable[[], T]) -> T:
-        if key not in self._made:
-            try:
-                self._made[key] = make()
-            except UserError as error:
-                self._made[key] = error
-        if isinstance(self._made[key], UserError):
-            raise UserError(str(self._made[key]))
-        made: T = self._made[key]
-        return made

@@ -14,14 +14,14 @@ from ocl_bench.datasets.known import declared_names
 from ocl_bench.errors import UserError
 from ocl_bench.messages import say
 from ocl_bench.plugins import plugins_of
+from ocl_bench.runner.lookups import Lookups
 from ocl_bench.runner.method_file import split_file_name
 from ocl_bench.runner.methods import find_method
 from ocl_bench.runner.request import Request, resolve
 from ocl_bench.settings import as_assignments, setting_types
-from ocl_bench.sweeps.suite import Block, Suite
+from ocl_bench.sweeps.suite import ALL, Block, Suite
 from ocl_bench.tracks import load_track
 
-ALL = "all"
 MAX_RUNS = 100_000
 _HINTS = {
     r"Bad value '\[": "To try several values of a setting, put it under grid, not under set.",
@@ -43,9 +43,9 @@ class Configuration:
     assignments: tuple[str, ...]
     zero_shot: tuple[str, ...] = ()
 
-    def resolve(self, device: str | None) -> Request:
+    def resolve(self, device: str | None, lookups: Lookups | None = None) -> Request:
         """Without a device, for a GPU that this machine need not have."""
-        return resolve(**vars(self), device=device, gpu_elsewhere=device is None)
+        return resolve(**vars(self), device=device, gpu_elsewhere=device is None, lookups=lookups)
 
     def __str__(self) -> str:
         named = (self.method, self.scenario, self.track, self.dataset, self.backbone, self.weights)
@@ -70,12 +70,13 @@ class PlannedRun(NamedTuple):
 
 def plan_runs(suite: Suite, flags: Block) -> list[PlannedRun]:
     """In an order that depends only on the suite and `flags`, which override it."""
-    common, *own = (_anchored(block, suite.folder) for block in (suite.common, *suite.blocks))
-    blocks = _with_methods(common, own, flags.methods)
+    look_up = Lookups()
+    common, *own = (_anchored(b, suite.folder, look_up) for b in (suite.common, *suite.blocks))
+    blocks = _with_methods(common, own, flags.methods, look_up)
     blocks = [b.overridden_by(flags.model_copy(update={"methods": None})) for b in blocks]
     runs: dict[PlannedRun, None] = {}
     for block in blocks:
-        runs |= dict.fromkeys(_expanded(block, room=MAX_RUNS - len(runs)))
+        runs |= dict.fromkeys(_expanded(block, MAX_RUNS - len(runs), look_up))
     if not runs:
         raise UserError("No registered method fits this suite.")
     return list(runs)
@@ -83,11 +84,11 @@ def plan_runs(suite: Suite, flags: Block) -> list[PlannedRun]:
 
 def validate(runs: Sequence[PlannedRun], device: str | None) -> dict[Configuration, Request]:
     """Refuse the whole sweep for one mistake, while its user is still there to mend it."""
-    requests, problems = {}, dict[str, Configuration]()
+    requests, problems, look_up = {}, dict[str, Configuration](), Lookups()
     for configuration in dict.fromkeys(run.configuration for run in runs):
         try:
-            requests[configuration] = request = configuration.resolve(device)
-            require_dataset(str(request.dataset))
+            requests[configuration] = request = configuration.resolve(device, look_up)
+            look_up(require_dataset, str(request.dataset))
         except UserError as error:
             problems.setdefault(str(error), configuration)
     if problems:
@@ -106,7 +107,9 @@ def shard_of(runs: Sequence[PlannedRun], shard: str) -> list[PlannedRun]:
     return list(runs[int(match[1]) - 1 :: int(match[2])])
 
 
-def _with_methods(common: Block, own: list[Block], chosen: list[str] | None) -> list[Block]:
+def _with_methods(
+    common: Block, own: list[Block], chosen: list[str] | None, look_up: Lookups
+) -> list[Block]:
     """A chosen method runs in the blocks that name it. If none does, it runs in all of them."""
     blocks = [common.overridden_by(block) for block in own]
     if chosen is None:
@@ -119,10 +122,10 @@ def _with_methods(common: Block, own: list[Block], chosen: list[str] | None) -> 
         if kept := [m for m in block.methods or () if m in chosen or ALL in chosen]:
             result.append(block.model_copy(update={"methods": kept}))
         newcomers = [method for method in chosen if method not in named]
-        host = common.overridden_by(_without_method_settings(changes))
+        host = common.overridden_by(changes.for_other_methods())
         if ALL in newcomers:
             newcomers.remove(ALL)
-            newcomers += [method for method in _fitting(host) if method not in named]
+            newcomers += [method for method in _fitting(host, look_up) if method not in named]
         if newcomers:
             if withheld := {*block.set, *block.grid} - {*host.set, *host.grid}:
                 say(
@@ -133,31 +136,22 @@ def _with_methods(common: Block, own: list[Block], chosen: list[str] | None) -> 
     return result
 
 
-def _without_method_settings(block: Block) -> Block:
-    """Those of a block that names its methods are meant for them alone."""
-    tables = {
-        name: {key: value for key, value in table.items() if not key.startswith("method.")}
-        for name, table in (("set", block.set), ("grid", block.grid))
-    }
-    return block.model_copy(update=tables) if block.methods and ALL not in block.methods else block
-
-
 def _identity(method: str) -> object:
     in_file = split_file_name(method)
     return (in_file[0].resolve(), in_file[1]) if in_file else method
 
 
-def _expanded(block: Block, room: int) -> Iterator[PlannedRun]:
+def _expanded(block: Block, room: int, look_up: Lookups) -> Iterator[PlannedRun]:
     if not (block.track and block.methods and block.scenarios):
         lacking = next(key for key in ("track", "methods", "scenarios") if not getattr(block, key))
         raise UserError(
             f"The suite lacks '{lacking}'. It must stand at the top, above any [table], or in "
             "each [[runs]]."
         )
-    methods = [m for name in block.methods for m in (_fitting(block) if name == ALL else [name])]
+    methods = [m for n in block.methods for m in (_fitting(block, look_up) if n == ALL else [n])]
     datasets: Sequence[str | None] = block.datasets or (None,)
     backbones: Sequence[str | None] = block.backbones or (None,)
-    seeds = block.seeds or load_track(block.track).seeds
+    seeds = block.seeds or look_up(load_track, block.track).seeds
     axes = (methods, block.scenarios, datasets, backbones)
     if math.prod(map(len, (*axes, seeds, *block.grid.values()))) > room:
         raise UserError(f"The suite has more than {MAX_RUNS:,} runs, the limit. Split it.")
@@ -169,15 +163,15 @@ def _expanded(block: Block, room: int) -> Iterator[PlannedRun]:
             yield from (PlannedRun(configuration, seed) for seed in seeds)
 
 
-def _fitting(block: Block) -> Iterator[str]:
+def _fitting(block: Block, look_up: Lookups) -> Iterator[str]:
     """The registered methods that have the block's settings, and can use its backbones."""
     given = {
         k.removeprefix("method.") for k in (*block.set, *block.grid) if k.startswith("method.")
     }
-    has_text = all(find_backbone(name).has_text for name in block.backbones or ())
-    for name in plugins_of("method"):
+    has_text = all(look_up(find_backbone, name).has_text for name in block.backbones or ())
+    for name in look_up(plugins_of, "method"):
         try:
-            cls = find_method(name).cls
+            cls = look_up(find_method, name).cls
         except UserError as error:
             say(f"Leaving out {name}. {error}")
             continue
@@ -194,7 +188,7 @@ def _fitting(block: Block) -> Iterator[str]:
             yield name
 
 
-def _anchored(block: Block, folder: Path) -> Block:
+def _anchored(block: Block, folder: Path, look_up: Lookups) -> Block:
     """A suite's relative paths start at its own folder."""
 
     def anchor(name: str, registered: Collection[str]) -> str:
@@ -205,8 +199,8 @@ def _anchored(block: Block, folder: Path) -> Block:
         return name if folder == Path() else str((folder / name).absolute())
 
     registered = {
-        "methods": {ALL, *plugins_of("method")},
-        "datasets": {*declared_names(), *stored_names()},
+        "methods": {ALL, *look_up(plugins_of, "method")},
+        "datasets": {*look_up(declared_names), *look_up(stored_names)},
         "backbones": set(BACKBONES),
     }
     registered["zero_shot"] = registered["datasets"]

@@ -24,6 +24,13 @@ _MAX_TIMEOUTS = 20  # a method that cannot be saved would otherwise be requeued 
 _WARNING_SECONDS = 120  # before the time limit, to save the run
 _POLL_SECONDS = 10
 _FILE_DELAY_SECONDS = 60  # on NFS, a file can appear this long after another node wrote it
+# A cluster's own default is often one core and a few GB. Each gives way to its other spellings.
+_RESOURCES = {
+    ("cpus_per_task", "cpus_per_gpu"): "4",
+    ("mem", "mem_per_cpu", "mem_per_gpu"): "16G",
+}
+# In some versions of Slurm, srun does not inherit the job's number of CPUs.
+_SHARE_CPUS = '[ -z "$SLURM_CPUS_PER_TASK" ] || export SRUN_CPUS_PER_TASK="$SLURM_CPUS_PER_TASK"'
 _TIME = re.compile(r"(?:(?:(\d+)-)?(\d+):)?(\d+)(?(2):(\d+))")
 
 
@@ -58,6 +65,7 @@ class Cluster:
             ):
                 raise UserError(f"The sweep sets sbatch's --{key} itself; see `sweep --help`.")
             extra[key.replace("-", "_")] = value if equals else True
+        extra |= {keys[0]: size for keys, size in _RESOURCES.items() if not extra.keys() & keys}
         return {
             "job_name": "ocl-bench",
             "partition": self.partition,
@@ -67,6 +75,7 @@ class Cluster:
             "signal_delay_s": min(_WARNING_SECONDS, 15 * minutes),
             "array_parallelism": self.parallel or _ARRAY_SIZE,
             "stderr_to_stdout": True,
+            "setup": [_SHARE_CPUS],
             "additional_parameters": extra,
         }
 

@@ -2,7 +2,6 @@
 
 import re
 import tomllib
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,9 +9,10 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, StrictInt, ValidationError, field_validator
 
 from ocl_bench.errors import UserError, suggestion
+from ocl_bench.files import user_path
 from ocl_bench.settings import MAX_SEED, Settings, flatten
-from ocl_leaderboard.runs import Run
 
+ALL = "all"
 _BUILT_IN = Path(__file__).with_name("suites")
 _ONE_OR_MORE = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
 _Names = Annotated[list[str], Field(min_length=1), _ONE_OR_MORE]
@@ -46,6 +46,14 @@ class Block(Settings):
         tables = {"set": kept(self.set) | other.set, "grid": kept(self.grid) | other.grid}
         return Block.model_validate(chosen | tables)
 
+    def for_other_methods(self) -> "Block":
+        """The `method.` settings of a block that names its methods are meant for them alone."""
+        tables = {
+            name: {key: value for key, value in table.items() if not key.startswith("method.")}
+            for name, table in (("set", self.set), ("grid", self.grid))
+        }
+        return self.model_copy(update=tables) if self.methods and ALL not in self.methods else self
+
 
 class _File(Block):
     description: str = ""
@@ -62,28 +70,6 @@ class Suite:
     folder: Path  # where its relative paths start
     table: str = ""  # the paper's table that it repeats, such as "SIT 1"
 
-    def may_hold(self, run: Run, instead: Mapping[str, Sequence[str]]) -> bool:
-        """By names alone, which needs no torch. A field of `instead` overrides the suite's."""
-        for block in map(self.common.overridden_by, self.blocks):
-            named: dict[str, Sequence[str | None] | None] = {
-                "track": [block.track],
-                "scenario": block.scenarios,
-                "method": None if "all" in (block.methods or ()) else block.methods,
-                "dataset": block.datasets,
-            }
-            if all(
-                instead[field] or not names or getattr(run, field) in _as_recorded(names)
-                for field, names in named.items()
-            ):
-                return True
-        return False
-
-
-def _as_recorded(names: Sequence[str | None]) -> set[str]:
-    """A record has no path, but the last part of one."""
-    paths = [Path(name) for name in names if name]
-    return {part for path in paths for part in (path.name, path.name.partition(".")[0])}
-
 
 def suite_files(pattern: str = "[!_]*") -> dict[str, Path]:
     """Those that start with _ hold common parts, and name no runs."""
@@ -92,7 +78,7 @@ def suite_files(pattern: str = "[!_]*") -> dict[str, Path]:
 
 
 def load_suite(name_or_path: str) -> Suite:
-    file = suite_files().get(name_or_path) or Path(name_or_path).expanduser()
+    file = suite_files().get(name_or_path) or user_path(name_or_path)
     if not file.is_file():
         names = [*suite_files(), *(each.name for each in Path().glob("*.toml"))]
         raise UserError(

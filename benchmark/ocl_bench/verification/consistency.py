@@ -5,8 +5,7 @@ from typing import Any
 from ocl_bench.datasets.known import KNOWN_DATASETS
 from ocl_bench.errors import UserError
 from ocl_bench.protocol import Protocol
-from ocl_bench.records import confusions
-from ocl_bench.records.record import Outcome, Record, RunInfo
+from ocl_bench.records.record import Record, RunInfo
 from ocl_bench.settings import differences, flatten
 from ocl_bench.streams.course import course_of
 from ocl_bench.streams.registered import rebuilt_from_lock
@@ -16,8 +15,7 @@ from ocl_scenarios.registry import SCENARIOS
 
 
 def check_consistency(record: Record) -> str:
-    """Say how far it was confirmed, or refuse it. Counts that are edited in step would pass."""
-    _check_counts(record.outcome)
+    """Say how far it was confirmed, or refuse it. `read_record` has checked its counts."""
     _check_labels(record.run)
     manifest = rebuilt_from_lock(record.run.stream, record.run.protocol)
     if manifest is None:
@@ -38,16 +36,6 @@ def check_consistency(record: Record) -> str:
     if (classes, due) != (record.outcome.classes, made):
         raise UserError("its evaluations are not those that its stream and protocol call for")
     return "its counts agree with each other and with its stream"
-
-
-def _check_counts(outcome: Outcome) -> None:
-    last, by_domain = outcome.evaluations[-1], outcome.by_domain
-    try:
-        confusions.checked(outcome.confusions, last)
-    except ValueError as error:
-        raise UserError(str(error)) from None
-    if (sum(by_domain.correct), sum(by_domain.total)) != (sum(last.correct), sum(last.total)):
-        raise UserError("its counts by domain disagree with its last evaluation")
 
 
 def _check_labels(run: RunInfo) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -92,7 +93,8 @@ def _request(run: RunInfo, given: Whereabouts, device: torch.device) -> Request:
             + ". Install or check out the code that made it"
         )
     track = load_track(run.track.name)
-    config = from_recorded(method.cls.Config, "method", run.method.config)
+    make_config = partial(from_recorded, section="method", values=run.method.config)
+    config = make_config(method.cls.Config)
     require_listed(run, "method", *(method_changes(method, config, t) for t in track.revisions()))
     try:
         precision = hardware.choose_precision(run.protocol.precision, device)
@@ -101,6 +103,7 @@ def _request(run: RunInfo, given: Whereabouts, device: torch.device) -> Request:
     return Request(
         method=method,
         config=config,
+        make_config=make_config,
         scenario=configure(find_scenario(run.stream.scenario), "scenario", run.stream.parameters),
         track=track,
         dataset=dataset,

@@ -29,5 +29,6 @@ def _inert(value: object) -> object:
     if not isinstance(value, str):
         return value
     text = printable(value)
-    is_formula = text.lstrip().startswith(("=", "+", "-", "@"))  # to a spreadsheet
+    first = next((c for c in text if c.isprintable() and not c.isspace()), "")
+    is_formula = first in ("=", "+", "-", "@")  # to a spreadsheet
     return f"'{text}" if is_formula else text

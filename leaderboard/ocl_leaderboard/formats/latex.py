@@ -1,5 +1,6 @@
 """Tables for LaTeX. They need booktabs, and shrink to the line's width if graphicx is loaded."""
 
+import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from itertools import groupby
@@ -92,7 +93,7 @@ def _escape(text: str) -> str:
         return character.isascii() or character in _SPECIALS or character in _ACCENTED
 
     parts = []
-    for known, characters in groupby(printable(text), is_known):
+    for known, characters in groupby(re.sub(r"\s", " ", printable(text)), is_known):
         part = "".join(characters)
         if known:
             parts.append("".join(_SPECIALS.get(c, c) for c in part).replace("--", "-{}-{}"))

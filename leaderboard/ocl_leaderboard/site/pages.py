@@ -19,6 +19,7 @@ from ocl_leaderboard.retention import retention_table
 from ocl_leaderboard.runs import METRICS, TASK_METRICS, USUAL_METRICS, Run
 from ocl_leaderboard.site import addresses, chart_data, costs, verdict
 from ocl_leaderboard.site.addresses import board_address, methods_address, page_address, row_address
+from ocl_leaderboard.site.folder import write_files
 from ocl_leaderboard.sources import Sources
 from ocl_leaderboard.statistics import Spread, pooled_matrix, spread_of
 from ocl_leaderboard.stream_chart import stream_spec
@@ -39,16 +40,8 @@ _File = tuple[str, str]  # address, content
 
 def write_site(runs: Sequence[Run], sources: Sources, folder: Path) -> Path:
     """Pages of an earlier build that no longer have a row or board are removed, and no others."""
-    written = set()
-    for address, content in _Site(runs, sources).files():
-        file = folder / address
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_text(content, encoding="utf-8", newline="")
-        written.add(address)
-    for file in folder.glob("*/*"):
-        address = file.relative_to(folder).as_posix()
-        if addresses.GENERATED.fullmatch(address) and address not in written:
-            file.unlink()
+    site = _Site(runs, sources)
+    write_files(folder, dict(site.common_files()), site.board_files())
     return folder / "index.html"
 
 
@@ -65,15 +58,17 @@ class _Site:
             for _, row in part:
                 self.method_pages.setdefault(row.first.method, methods_address(number))
 
-    def files(self) -> Iterator[_File]:
-        for asset in Path(__file__).with_name("assets").iterdir():
-            yield f"assets/{asset.name}", asset.read_text(encoding="utf-8")
-        yield "assets/vega.js", _vega()
-        yield ".nojekyll", ""  # GitHub Pages then serves the files as they are
+    def board_files(self) -> Iterator[_File]:
         for board in self.boards:
             yield from self._picture(board)
             yield from self._board(board)
             yield from (self._row(board, row) for row in board.rows)
+
+    def common_files(self) -> Iterator[_File]:
+        for asset in Path(__file__).with_name("assets").iterdir():
+            yield f"assets/{asset.name}", asset.read_text(encoding="utf-8")
+        yield "assets/vega.js", _vega()
+        yield ".nojekyll", ""  # GitHub Pages then serves the files as they are
         yield "results.csv", render_rows(self.boards, "csv")
         yield "runs.csv", render_runs(self.boards, "csv")
 

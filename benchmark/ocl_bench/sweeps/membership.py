@@ -1,0 +1,121 @@
+"""Which finished runs belong to a suite. Told from their records, without data or weights."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from ocl_bench.backbones.registry import BACKBONES
+from ocl_bench.reporting.selection import Filters, recorded_names
+from ocl_bench.runner.lookups import Lookups
+from ocl_bench.runner.method_file import split_file_name
+from ocl_bench.runner.methods import find_method
+from ocl_bench.settings import flat_values
+from ocl_bench.streams.scenarios import find_scenario
+from ocl_bench.sweeps.suite import ALL, Block, Suite
+from ocl_bench.tracks import load_track
+from ocl_leaderboard.runs import Run
+from ocl_scenarios.registry import SCENARIOS
+
+_LARGEST_PATCH = 32
+_WORDS = {"none": None, "null": None, "true": True, "yes": True, "false": False, "no": False}
+
+
+class Membership:
+    """Each filter that is given overrides the suite, as the flag of that name does in a sweep."""
+
+    def __init__(self, suite: Suite, filters: Filters) -> None:
+        self._folder, self._filters, self._look_up = suite.folder, filters, Lookups()
+        self._blocks = [suite.common.overridden_by(own) for own in suite.blocks]
+        hosts = [suite.common.overridden_by(own.for_other_methods()) for own in suite.blocks]
+        self._hosts = hosts if filters["method"] else []
+
+    def __contains__(self, run: Run) -> bool:
+        blocks = [block for block in self._blocks if _is_among(run.method, block.methods)]
+        blocks = blocks or self._hosts[:]
+        blocks += [block for block in self._blocks if ALL in (block.methods or ())]
+        return any(
+            self._has_stream(run, block)
+            and self._has_backbone(run, block)
+            and self._has_settings(run, block)
+            for block in blocks
+        )
+
+    def _has_stream(self, run: Run, block: Block) -> bool:
+        if run.track not in (self._filters["track"] or [block.track or ""]):
+            return False
+        track, scenario = self._look_up(load_track, run.track), SCENARIOS.get(run.scenario)
+        usual = [track.dataset, track.dataset_with_domains]
+        datasets = block.datasets or ([usual[scenario.uses_domains]] if scenario else usual)
+        return (
+            _is_among(run.dataset, self._filters["dataset"] or datasets)
+            and _is_among(run.scenario, self._filters["scenario"] or block.scenarios)
+            and run.seed in (block.seeds or track.seeds)
+        )
+
+    def _has_backbone(self, run: Run, block: Block) -> bool:
+        track = self._look_up(load_track, run.track)
+        weights = "random" if block.weights == "random" else "local"
+        for name in block.backbones or (track.backbone, track.backbone_with_text):
+            for recorded in recorded_names(name):
+                plain, marked = recorded, f"{recorded} ({weights} weights)"
+                # A name that is not registered may be a folder, which holds its own weights.
+                usual = [plain] if name in BACKBONES else [plain, marked]
+                if run.backbone in ([marked] if block.weights else usual):
+                    return True
+        return False
+
+    def _has_settings(self, run: Run, block: Block) -> bool:
+        wanted = {key: [value] for key, value in block.set.items()} | block.grid
+        changed = run.details.changes.keys() - wanted.keys()
+        if block.backbones and self._has_rounded_size(run):
+            changed.discard("protocol.image_size")
+        if changed:
+            return False
+        for key, choices in wanted.items():
+            value = _comparable(self._value(run, key, block))
+            if key == "protocol.precision" and "auto" in choices:
+                continue
+            if value not in map(_comparable, choices):
+                return False
+        return True
+
+    def _has_rounded_size(self, run: Run) -> bool:
+        """A run rounds its track's image size up to whole patches, and lists that as a change."""
+        usual = self._look_up(load_track, run.track).protocol_for(run.dataset)["image_size"]
+        return 0 < int(run.details.rules["protocol.image_size"] - usual) < _LARGEST_PATCH
+
+    def _value(self, run: Run, key: str, block: Block) -> object:
+        values = run.details.config | run.details.rules | {"protocol.precision": run.precision}
+        if key in values:
+            return values[key]
+        # A record leaves out a setting that came after a release, while it has its default.
+        section, _, name = key.partition(".")
+        if section == "method":
+            method = next((m for m in block.methods or () if _is_among(run.method, [m])), None)
+            in_file = method and split_file_name(method)
+            method = f"{self._folder / in_file[0]}:{in_file[1]}" if in_file else run.method
+            if split_file_name(method) and not in_file:  # a record must not choose a file to run
+                return ...
+            model = self._look_up(find_method, method).cls.Config
+            return flat_values(model.model_construct()).get(name, ...)
+        scenario = self._look_up(find_scenario, run.scenario)
+        return flat_values(scenario.model_construct()).get(name, ...)
+
+
+def _is_among(recorded: str, given: Sequence[str] | None) -> bool:
+    return any(recorded in recorded_names(name) for name in given or ())
+
+
+def _comparable(value: Any) -> object:
+    """The same for a value in a record and for its spellings in a suite, such as '5e-3'."""
+    if isinstance(value, str):
+        text = value.strip().lower()
+        if "," in text or text.startswith(("(", "[")):
+            return _comparable([item for item in text.strip("()[]").split(",") if item.strip()])
+        with suppress(ValueError):
+            return float(text)
+        return _WORDS.get(text, text.strip("\"'"))
+    if isinstance(value, list):
+        items = list(map(_comparable, value))
+        return items[0] if len(items) == 1 else items
+    return value
