@@ -105,6 +105,11 @@ FAULTS = {
         },
     ),
     "unsavable": ("resume", "it holds a _thread.lock", {"init": "self.lock = threading.Lock()"}),
+    "open file": (
+        "resume",
+        "TextIOWrapper in self.part.logs['loss'][0].",
+        {"init": "self.part = torch.nn.ReLU(); self.part.logs = {'loss': [open('log.txt', 'w')]}"},
+    ),
     "state in the module": (
         "resume",
         "KeyError",

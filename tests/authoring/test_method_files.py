@@ -1,6 +1,7 @@
 """`--method path/to/file.py:Class`, and code that is edited while Python holds it."""
 
 import os
+import py_compile
 import sys
 from pathlib import Path
 
@@ -90,6 +91,7 @@ def test_an_edit_of_the_same_size_in_the_same_second_counts(chosen, monkeypatch)
     write_files(Path(), {"idea.py": METHOD})
     choose(".", "green")
     assert chosen("idea.py:Mine")[0] == "green"
+    py_compile.compile("my_choice.py")
     first = Path("my_choice.py").stat().st_mtime
     choose(".", "white")
     os.utime("my_choice.py", (first, int(first) + 0.5))

@@ -25,7 +25,9 @@ def made(cli):
 
 
 def edit(file, change):
+    """As one would who knows of the checksum."""
     record = json.loads(file.read_text())
+    record.pop("checksum", None)
     change(record)
     file.write_text(json.dumps(record))
 

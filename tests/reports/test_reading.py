@@ -15,9 +15,12 @@ from ocl_bench.records.folder import each_record
 from ocl_bench.records.record import Counts
 from ocl_bench.reporting.archive import Archive
 from ocl_bench.reporting.runs import run_of
+from ocl_bench.reporting.versions import RAISED_VERSIONS
+from ocl_bench.runner.methods import find_method
 from ocl_leaderboard.boards import boards_of
 from ocl_leaderboard.report import render_rows
 from ocl_leaderboard.site import chart_data
+from support import METHODS
 
 RELEASED_ROW_COLUMNS = (
     "board,method,method_version,method_source,method_config,weights,precision,settings,backbone,"
@@ -109,6 +112,32 @@ def test_sampled_runs_have_a_board_of_their_own_that_says_so(cli, results):
     assert [row["rank"] for row in rows(cli, "--metric=worst_case")] == [1, None]
 
 
+def test_reports_know_the_version_of_every_built_in_method():
+    versions = {name: find_method(name).cls.version for name in METHODS}
+    raised = {name: version for name, version in versions.items() if version != 1}
+    assert raised == RAISED_VERSIONS, "Update RAISED_VERSIONS in reporting/versions.py."
+
+
+def test_runs_of_an_earlier_version_are_marked_in_every_format(cli, results, monkeypatch):
+    invented.write(results, "ncm", seeds=[1])
+    assert "outdated" not in cli("report").stdout
+    monkeypatch.setitem(RAISED_VERSIONS, "ncm", 2)
+    for style in ("table", "markdown", "latex", "csv"):
+        assert "ncm (outdated)" in cli("report", f"--format={style}").stdout
+    assert "Run it again" in cli("report", "--format=markdown").stdout
+    cli("leaderboard")
+    assert ">outdated<" in next(Path("leaderboard/site/boards").glob("*.html")).read_text()
+    invented.write(results, "ncm", seeds=[1], version=2)
+    assert {row["method_version"]: row["is_outdated"] for row in rows(cli)} == {1: True, 2: False}
+
+
+def test_a_plugins_runs_are_outdated_by_a_later_version_on_any_board(cli, results):
+    invented.write(results, "mine", seeds=[1], source_hash="a")
+    invented.write(results, "mine", seeds=[1], source_hash="b", version=3, scenario="cil")
+    assert [run["is_outdated"] for run in rows(cli, "--runs", "--scenario=mid_blurry")] == [True]
+    assert [run["is_outdated"] for run in rows(cli, "--runs", "--scenario=cil")] == [False]
+
+
 def test_folders_merge_and_a_duplicate_counts_once(cli):
     invented.write(Path("a"), seeds=[1, 2])
     invented.write(Path("b"), seeds=[2, 3])
@@ -156,6 +185,7 @@ def test_whatever_part_of_a_record_is_damaged_the_others_still_count(results):
     invented.write(results, "sound", seeds=[1])
     [file] = invented.write(results, "damaged", seeds=[1])
     whole, skipped = json.loads(file.read_text()), 0
+    del whole["checksum"]  # which would catch them all
     for *path, key in filter(None, places(whole)):
         for value in (None, 0, -1, 10**400, "\ud800", []):
             part = record = copy.deepcopy(whole)

@@ -20,7 +20,7 @@ from ocl_leaderboard.boards import boards_of
 from ocl_leaderboard.site import chart_data
 from ocl_leaderboard.site.costs import relative_cost
 from ocl_leaderboard.sources import Confusions
-from support import load_records
+from support import load_records, write_files
 
 SITE, RESULTS = Path("leaderboard/site"), Path("results")
 
@@ -224,3 +224,29 @@ def test_many_classes_share_the_rows_of_the_confusions():
     assert (drawn["perRow"], cells) == (3, [0, 7, 133 * 134 + 1, 5])
     assert (drawn["names"][0], drawn["names"][-1]) == ("0 and others", "399 and others")
     assert chart_data.commonest_mistakes(confusions) == [("400", "3", 5, 100), ("2", "1", 4, 100)]
+
+
+@pytest.mark.parametrize("name", ["results.csv", "index.html", "assets/style.css"])
+def test_a_file_of_the_users_own_is_never_overwritten(cli, name):
+    invented.write(Path("results"), seeds=[1])
+    write_files(Path("paper"), {name: b"mine"})
+    result = cli("leaderboard", "--out=paper")
+    assert (result.exit_code, f"would overwrite {name} in paper" in result.stderr) == (1, True)
+    assert [file.read_text() for file in Path("paper").rglob("*.*")] == ["mine"]
+
+
+@pytest.mark.parametrize("is_of_an_earlier_release", [False, True])
+def test_a_site_is_rebuilt_until_its_user_edits_it(cli, is_of_an_earlier_release):
+    site = write_files(Path("leaderboard/site"), {"CNAME": b"mine"})
+    invented.write(Path("results"), seeds=[1])
+    cli("leaderboard")
+    if is_of_an_earlier_release:
+        (site / ".ocl-bench-site.json").unlink()
+    invented.write(Path("results"), "ncm", seeds=[1])
+    assert cli("leaderboard").exit_code == 0
+    assert ((site / "CNAME").read_text(), "ncm" in (site / "runs.csv").read_text()) == (
+        "mine",
+        True,
+    )
+    (site / "runs.csv").write_text("annotated")
+    assert "would overwrite runs.csv" in cli("leaderboard").stderr

@@ -4,15 +4,19 @@ import errno
 import multiprocessing
 import os
 import random
+import re
 import signal
+import sys
 import threading
+import time
 from pathlib import Path
 
 import pytest
 
 from interrupted import run_and_signal
 from ocl_baselines.ncm import NearestClassMean
-from ocl_bench.runner import loop
+from ocl_bench.runner import loop, signals
+from ocl_bench.runner.claim import claimant, claimed
 from ocl_bench.runner.signals import HeldSignals
 from support import counts_in, every_method
 
@@ -53,7 +57,7 @@ def test_after_kill_9_the_same_command_ends_with_the_same_record(cli, command, m
     assert list(Path("results/checkpoints").iterdir()) == []
 
 
-@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 1), (signal.SIGTERM, -15)])
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, -15)])
 def test_a_run_that_is_told_to_stop_saves_itself_first(cli, command, number, status):
     cli(*command("er"), "--out=whole")
     found, messages = signalled(command("er"), number, batch=3)
@@ -63,23 +67,86 @@ def test_a_run_that_is_told_to_stop_saves_itself_first(cli, command, number, sta
     assert counts_in("results") == counts_in("whole")
 
 
-@pytest.mark.parametrize(("longest_wait", "saved_at"), [(1e9, 42), (0, 36)], ids=["short", "long"])
-def test_only_a_short_evaluation_is_waited_for(cli, command, monkeypatch, longest_wait, saved_at):
-    cli(*command("ncm"), "--set=scenario.tasks=1", "--out=whole")
-    predict, signals = NearestClassMean.predict, [signal.SIGINT]
+@pytest.fixture
+def ctrl_c_in_evaluation(cli, command, monkeypatch):
+    """The batches that were predicted after Ctrl-C, and the messages of the resumed run."""
 
-    def interrupted(self, images, classes):
-        if signals:
-            signal.raise_signal(signals.pop())
-        return predict(self, images, classes)
+    def interrupt(number):
+        words = [*command("ncm"), "--set=scenario.tasks=1"]
+        cli(*words, "--out=whole")
+        predict, calls = NearestClassMean.predict, []
 
-    monkeypatch.setattr(NearestClassMean, "predict", interrupted)
+        def interrupted(self, images, classes):
+            calls.append(len(images))
+            if len(calls) == 2 * number - 1:  # each evaluation has two batches
+                signal.raise_signal(signal.SIGINT)
+            return predict(self, images, classes)
+
+        monkeypatch.setattr(NearestClassMean, "predict", interrupted)
+        handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+        assert cli(*words).exit_code == 130
+        signal.signal(signal.SIGINT, handler)
+        later, messages = len(calls) - (2 * number - 1), cli(*words).stderr
+        assert counts_in("results") == counts_in("whole")
+        return later, int(re.search(r"Resuming at sample (\d+)", messages)[1])
+
+    return interrupt
+
+
+def test_the_first_evaluation_is_not_waited_for(ctrl_c_in_evaluation):
+    assert ctrl_c_in_evaluation(1) == (0, 36)
+
+
+@pytest.mark.parametrize(
+    ("is_long", "longest_wait", "expected"),
+    [(True, 1e9, (0, 66)), (False, 1e9, (1, 72)), (False, 0, (0, 36))],
+    ids=["long", "short", "longer than predicted"],
+)
+def test_only_a_short_evaluation_is_waited_for(
+    ctrl_c_in_evaluation, monkeypatch, is_long, longest_wait, expected
+):
+    monkeypatch.setattr(
+        loop, "_is_long", lambda seconds, _: seconds is None or (seconds and is_long)
+    )
     monkeypatch.setattr(loop, "_LONGEST_WAIT_SECONDS", longest_wait)
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
-    assert cli(*command("ncm"), "--set=scenario.tasks=1").exit_code == 1
-    signal.signal(signal.SIGINT, handler)
-    assert f"at sample {saved_at}." in cli(*command("ncm"), "--set=scenario.tasks=1").stderr
-    assert counts_in("results") == counts_in("whole")
+    assert ctrl_c_in_evaluation(2) == expected
+
+
+@pytest.fixture
+def terminated():
+    """SIGTERM raises SystemExit, as a scheduler's handler may."""
+    handler = signal.signal(signal.SIGTERM, lambda *_: sys.exit("terminated"))
+    yield pytest.raises(SystemExit, match="terminated")
+    signal.signal(signal.SIGTERM, handler)
+
+
+def test_a_later_sigterm_does_not_wait_but_an_echo_does(terminated, monkeypatch):
+    sent = []
+    monkeypatch.setattr(signals, "monotonic", lambda: sent[-1])
+    with terminated, HeldSignals():
+        for second in (0, 0.1, 5, 6):
+            sent.append(second)
+            signal.raise_signal(signal.SIGTERM)
+    assert sent == [0, 0.1, 5]
+
+
+def test_one_sigterm_ends_a_method_that_hangs(experiment, terminated, tmp_path, monkeypatch):
+    def hang(self, batch):
+        signal.raise_signal(signal.SIGTERM)
+        time.sleep(60)
+        raise AssertionError
+
+    monkeypatch.setattr(signals, "PATIENCE_SECONDS", 0.01)
+    monkeypatch.setattr(signals, "_ECHO_SECONDS", 0)
+    monkeypatch.setattr(NearestClassMean, "observe", hang)
+    with terminated:
+        experiment("ncm").run(1, tmp_path)
+
+
+def test_a_claim_names_its_process(tmp_path):
+    with claimed(tmp_path / "run.pt", wait=False):
+        assert claimant(tmp_path / "run.pt").startswith(f"process {os.getpid()} on ")
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_a_second_ctrl_c_does_not_wait():

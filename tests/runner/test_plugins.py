@@ -23,6 +23,7 @@ class Mine(Method):
     def predict(self, images, classes):
         {predict}
 """
+SHUFFLED = "needs_shuffled_stream = True\n    class Config(Method.Config): epochs"
 ORACLE = (
     "colours = torch.tensor([COLOURS[name] for name in classes]).float(); "
     "return -torch.cdist(images.pixels.float().mean((2, 3)), colours)"
@@ -78,10 +79,10 @@ def test_global_generators_are_seeded_and_evaluation_leaves_them_alone(install, 
     draw = "(random.random(), numpy.random.rand(), torch.rand(1).item())"
     install(observe=f"LOG.append({draw})", predict=f"{draw}; {ORACLE}")
     run("mine")
-    run("mine", "--set", "protocol.eval_period=9")
     log = sys.modules["my_plugin"].LOG
-    assert log[: len(log) // 2] == log[len(log) // 2 :]
-    assert len(set(log)) == len(log) // 2
+    run("mine", "--set", "protocol.eval_period=9")
+    assert log == sys.modules["my_plugin"].LOG
+    assert len(set(log)) == len(log) > 10
 
 
 def test_an_edited_plugin_runs_again_and_gets_its_own_row(install, run, cli):
@@ -124,6 +125,18 @@ def test_a_plugins_choices_and_sets_can_be_set(install, run):
         ({"observe": "pass\n    class Config: lr = 1"}, "class Config(Method.Config)"),
         ({"source": "class Mine: pass"}, "not a subclass"),
         ({"source": "from ocl_bench import Method as Mine"}, "lacks observe and predict"),
+        ({"observe": "raise SystemExit"}, "tried to end the process"),
+        ({"predict": "raise SystemExit(0)"}, "my_plugin.py, line 12)"),
+        ({"observe": "numpy.ones(10**15)"}, "ran out of memory"),
+        ({"observe": "torch.ones(1).add_(1, alpha=1e39)"}, "Check the learning rate"),
+        ({"observe": "pass\n    version = '2.1b'"}, "Bad value '2.1b' for `version`"),
+        ({"observe": "pass\n    paper = None"}, "Bad value None for `paper`"),
+        ({"observe": "pass\n    stored_bytes_limit = '1 MB'"}, "must be a number of bytes"),
+        ({"observe": "pass\n    def __init__(self, a, b): pass"}, "must first call super()"),
+        ({"observe": "pass\n    def __init__(self): pass"}, "__init__(self, config, context)"),
+        ({"observe": "pass\n    def observe(self, x, y): pass"}, "observe(self, batch)"),
+        ({"observe": f"pass\n    {SHUFFLED}: int = 5000"}, "5000 for `method.epochs`"),
+        ({"observe": f"pass\n    {SHUFFLED}: object = torch.relu"}, "be written to a record"),
     ],
 )
 def test_a_faulty_plugin_fails_clearly_and_leaves_no_record(install, run, fault, message):

@@ -53,7 +53,7 @@ def test_failures_are_listed_with_their_logs_and_stop_no_other_run(cli, colours)
     tricks = {
         "1 / 0": "ZeroDivisionError: division by zero",
         "os.kill(os.getpid(), signal.SIGKILL)": "Killed. The machine may have run out of memory",
-        "raise SystemExit(0)": "exited with the status 0",
+        "os._exit(0)": "exited with the status 0",
     }
     grid = f"[[runs]]\ngrid.method.trick = {json.dumps([*tricks, ''])}\n[[runs]]\nscenarios = 'cil'"
     write_suite(colours, [PUPPET], [1], grid)
@@ -163,3 +163,32 @@ def test_a_spawned_worker_as_on_a_gpu_makes_the_same_records(cli, colours, monke
     cli("sweep", "suite.toml", "--device=cpu")
     assert spawning.get_start_method() == "spawn"
     assert counts_in("results") == counts_in("forked") != {}
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("delay", [0.1, 1, 2])
+def test_ctrl_c_as_the_workers_start_gives_no_traceback(cli, colours, delay):
+    write_suite(colours, [PUPPET], [1, 2])
+    Path("hold").touch()
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell may ignore it
+    sweep = start_sweep(*ON_CPU)
+    signal.signal(signal.SIGINT, handler)
+    wait_until(lambda: "to do" in Path("sweep.txt").read_text())
+    time.sleep(delay)
+    os.killpg(sweep.pid, signal.SIGINT)
+    assert sweep.wait() == 130
+    assert "Traceback" not in Path("sweep.txt").read_text()
+
+
+@pytest.mark.full
+def test_a_hung_worker_of_a_killed_sweep_gives_up_its_run(cli, colours):
+    deaf = "signal.signal(15, signal.SIG_IGN); Path('hung').touch(); time.sleep(900)"
+    write_suite(colours, [PUPPET], [1], f"set.method.trick = {json.dumps(deaf)}")
+    Path("misbehave").touch()
+    sweep = start_sweep("--device=cpu")
+    wait_until(Path("hung").exists)
+    sweep.kill()
+    Path("misbehave").unlink()
+    second = cli("sweep", "suite.toml", "--device=cpu")
+    assert f"Waiting for process {batches_observed()[0]} on " in second.stderr
+    assert (sweep.wait(), second.exit_code, finished()) == (-signal.SIGKILL, 0, 1)

@@ -1,9 +1,11 @@
 """From a suite file to its runs, with `--dry-run`."""
 
+import re
 from pathlib import Path
 
 import pytest
 
+from ocl_bench import plugins
 from ocl_bench.sweeps.slurm import Cluster
 from ocl_bench.sweeps.suite import suite_files
 from support import METHODS, documented_code, write_files
@@ -176,3 +178,43 @@ def test_a_clusters_options_are_checked_too(plan, flags, message):
 @pytest.mark.parametrize(("limit", "minutes"), [("90", 90), ("2:00:01", 121), ("1-01:30:00", 1530)])
 def test_a_time_limit_is_read_as_slurm_reads_it(limit, minutes):
     assert Cluster(None, 1, limit, None, ()).parameters()["time"] == minutes
+
+
+@pytest.mark.parametrize("method", ["ridge", "rigde"])
+def test_a_larger_grid_looks_up_no_more_plugins(cli, monkeypatch, method):
+    scan, scans = plugins.entry_points, []
+    monkeypatch.setattr(plugins, "entry_points", lambda group: scans.append(1) or scan(group=group))
+
+    def scans_for(size):
+        scans.clear()
+        blocks = "".join(f"[[runs]]\ngrid.method.penalty = [{n + 1}, 0.5]\n" for n in range(size))
+        Path("s.toml").write_text(f'track="demo"\nscenarios="cil"\nmethods="{method}"\n{blocks}')
+        assert cli("sweep", "s.toml", "--dry-run").exit_code == (method != "ridge")
+        return len(scans)
+
+    assert scans_for(20) == scans_for(1) > 0
+
+
+@pytest.mark.parametrize(
+    ("given", "asked"),
+    [
+        ([], ["--cpus-per-task=4", "--mem=16G"]),
+        (["mem=64G", "cpus-per-task=2"], ["--cpus-per-task=2", "--mem=64G"]),
+        (["mem-per-cpu=2G", "cpus-per-gpu=6"], ["--cpus-per-gpu=6", "--mem-per-cpu=2G"]),
+    ],
+)
+def test_a_slurm_job_asks_for_cpus_and_memory(tmp_path, given, asked):
+    from submitit.slurm.slurm import _make_sbatch_string
+
+    script = _make_sbatch_string(
+        "true", tmp_path, **Cluster(None, 1, "60", None, given).parameters()
+    )
+    assert re.findall(r"#SBATCH (--(?:cpus|mem)\S+)", script) == asked
+
+
+def test_a_paper_sweep_on_a_cpu_warns_before_it_starts(cli, colours, monkeypatch):
+    monkeypatch.setattr("ocl_bench.sweeps.local.run_locally", lambda *_: None)
+    Path("s.toml").write_text('scenarios="dil"\nmethods="ncm"\nbackbones="toy_clip"\nseeds=1')
+    for track, is_slow in (("paper", True), ("lite", False)):
+        result = cli("sweep", "s.toml", f"--track={track}", f"--dataset={colours}", "--device=cpu")
+        assert ("1 to do" in result.stderr, "takes days" in result.stderr) == (True, is_slow)

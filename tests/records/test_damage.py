@@ -1,0 +1,73 @@
+"""A record that has changed since its run is named and skipped."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+import invented
+from ocl_bench import UserError
+from ocl_bench.records.folder import read_record
+
+STORED = Path(__file__).parents[1] / "stored"
+both_readers = pytest.mark.parametrize("confusions", [True, False])
+
+
+def with_each_digit_changed(text, start=0, stop=None, step=1):
+    for digit in list(re.compile(r"\d").finditer(text, start, stop or len(text)))[::step]:
+        yield f"{text[: digit.start()]}{int(digit[0]) ^ 1}{text[digit.end() :]}"
+
+
+def assert_refused(file, texts, confusions):
+    assert (texts := list(texts))
+    for text in texts:
+        file.write_text(text)
+        with pytest.raises(UserError, match="not a valid record"):
+            read_record(file, confusions=confusions)
+
+
+@both_readers
+def test_no_changed_digit_passes(tmp_path, confusions):
+    [file] = invented.write(tmp_path, seeds=[1], track="demo", zero_shot={"x": (5, 6)})
+    read_record(file, confusions=confusions)
+    assert_refused(file, with_each_digit_changed(file.read_text(), step=11), confusions)
+
+
+@both_readers
+@pytest.mark.parametrize("version", ["v1", "v2", "v3", "v4"])
+def test_without_a_checksum_the_final_counts_are_still_checked(tmp_path, version, confusions):
+    text = (STORED / version / "record.json").read_text()
+    assert read_record(STORED / version / "record.json", confusions=confusions).checksum is None
+    final = text.rindex('"correct"', 0, text.index('"confusions"'))
+    by_domain = text.index('"by_domain"')
+    spans = [(final, text.index('"samples_seen"', final)), (by_domain, text.index("}", by_domain))]
+    texts = (each for span in spans for each in with_each_digit_changed(text, *span))
+    assert_refused(tmp_path / "record.json", texts, confusions)
+
+
+@both_readers
+@pytest.mark.parametrize("layout", [{"indent": 2, "sort_keys": True}, {"separators": (",", ":")}])
+def test_a_reformatted_record_keeps_its_checksum(tmp_path, layout, confusions):
+    [file] = invented.write(tmp_path, seeds=[1], config={"z": 1e-7, "a": "é"})
+    record = read_record(file)
+    text = json.dumps(json.loads(file.read_bytes()), **layout)
+    file.write_text(text, encoding="utf-8-sig", newline="\r\n")
+    assert read_record(file, confusions=confusions).checksum == record.checksum is not None
+
+
+def test_a_stored_checksum_stays_valid():
+    assert read_record(STORED / "v4_checksum" / "record.json").checksum is not None
+
+
+def test_a_damaged_record_is_in_no_report_and_is_made_again(run, cli):
+    run("ncm", "--seed=1", "--seed=2")
+    file = next(Path("results").glob("*/*seed2*.json"))
+    whole = cli("report", "--format=markdown").stdout
+    text = file.read_text()
+    file.write_text(next(with_each_digit_changed(text, text.index('"train_flops"'))))
+    result = cli("report", "--format=json")
+    assert f"Skipping {file}, which is not a valid record: it fails its checksum" in result.stderr
+    assert json.loads(result.stdout)[0]["seeds"] == [1]
+    run("ncm", "--seed=2")
+    assert cli("report", "--format=markdown").stdout == whole
