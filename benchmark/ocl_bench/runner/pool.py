@@ -2,11 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 import torch
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
 from torch import Tensor
 
 from ocl_bench.backbones.engine import KERNELS_VERSION
@@ -15,10 +12,8 @@ from ocl_bench.backbones.preprocessing import Preprocessing
 from ocl_bench.contract import Images
 from ocl_bench.datasets.source import Split
 from ocl_bench.datasets.store import Dataset
-from ocl_bench.errors import briefly
-from ocl_bench.files import atomic_path, hash_of, home
-from ocl_bench.messages import say
 from ocl_bench.runner import hardware
+from ocl_bench.runner.feature_cache import FeatureCache
 from ocl_bench.transfer import upload
 from ocl_scenarios.labels import Ints
 
@@ -76,11 +71,9 @@ class ImagePool:
         self.device, self.bytes_per_image = pixels.device, pixels.bytes_per_image
         self._chunk_size = hardware.inference_batch_size(self.device)
         rounding = [hardware.describe(self.device), torch.__version__, self._chunk_size]
-        key = hash_of([KERNELS_VERSION, encoder_key, rounding, pixels.identity])
-        self._folder = home() / "cache" / "features" / key[:32]
+        self._cache = FeatureCache([KERNELS_VERSION, encoder_key, rounding, pixels.identity])
         self._tables: dict[int | None, tuple[Tensor, set[int]]] = {}  # with their filled chunks
         self.flops_by_chunk: dict[int, int] = {}
-        self._has_warned = False
 
     @property
     def flops(self) -> int:
@@ -115,17 +108,12 @@ class ImagePool:
         return slice(start, min(start + self._chunk_size, len(self._pixels)))
 
     def _chunk(self, chunk: int, name: str) -> Tensor:
-        path = self._folder / f"{chunk}.safetensors"
-        try:
-            with safe_open(path, "pt") as file:
-                tensors = {key: file.get_tensor(key) for key in (name, "flops")}
-        except (FileNotFoundError, SafetensorError):
-            tensors = self._compute(chunk, path)
+        tensors = self._cache.read(chunk, (name, "flops")) or self._compute(chunk)
         self.flops_by_chunk[chunk] = int(tensors["flops"])
         return upload(tensors[name], self.device)
 
     @torch.no_grad()
-    def _compute(self, chunk: int, path: Path) -> dict[str, Tensor]:
+    def _compute(self, chunk: int) -> dict[str, Tensor]:
         """Every block's class token is kept, so that no later method repeats the pass."""
         span, engine = self._span(chunk), self._tower.engine
         with _unaffected_by_the_method(self.device), engine.uncounted():
@@ -135,13 +123,7 @@ class ImagePool:
         tensors = {str(block): tokens for block, tokens in enumerate(encoding.by_block)}
         tensors |= {"features": encoding.features, "flops": flops}
         tensors = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
-        try:
-            with atomic_path(path) as partial:
-                save_file(tensors, partial)
-        except (OSError, SafetensorError) as error:
-            if not self._has_warned:
-                say(f"Cannot cache features in {self._folder}: {briefly(error)}. The run goes on.")
-            self._has_warned = True
+        self._cache.write(chunk, tensors)
         return tensors
 
 
