@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import open_clip
+from open_clip.constants import HF_SAFE_WEIGHTS_NAME, HF_WEIGHTS_NAME
 from open_clip.tokenizer import SimpleTokenizer
 from torch import Tensor, nn
 
@@ -18,7 +19,7 @@ from ocl_bench.backbones.backbone import (
 from ocl_bench.backbones.block import Block
 from ocl_bench.backbones.image_tower import ClassToken, ImageTower, PatchEmbedding
 from ocl_bench.backbones.text_tower import TextTower
-from ocl_bench.backbones.weights import Weights, loading
+from ocl_bench.backbones.weights import Weights, file_in, loading, on_hub
 from ocl_bench.errors import UserError, look_up
 
 _PROBE_PROMPTS = ["a photo of a dog.", "two words"]
@@ -33,11 +34,17 @@ def load(name: str, weights: Weights) -> Backbone:
     if not is_vit or any(key.startswith("hf_") for key in text):
         raise unsupported(name)
     tagged = _tag_settings(architecture, tag, config) if tag or weights == "published" else {}
-    with loading(name, weights):
+    repository, _, filename = tagged.get("hf_hub", "").rpartition("/")
+    published = on_hub(repository, filename or HF_SAFE_WEIGHTS_NAME) if repository else ""
+    with loading(name, weights, published):
         if weights == "random":
             model = open_clip.CLIP(**config)
         else:
-            file = weights if isinstance(weights, Path) else open_clip.download_pretrained(tagged)
+            file = (
+                file_in(weights, (HF_SAFE_WEIGHTS_NAME, HF_WEIGHTS_NAME))
+                if isinstance(weights, Path)
+                else open_clip.download_pretrained(tagged)
+            )
             model = open_clip.create_model(architecture, str(file), require_pretrained=True)
     mean = tagged.get("mean") or open_clip.OPENAI_DATASET_MEAN
     return adopt(name, model, mean, tagged.get("std") or open_clip.OPENAI_DATASET_STD)

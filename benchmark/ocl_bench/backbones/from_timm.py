@@ -12,8 +12,10 @@ from torch import Tensor, nn
 from ocl_bench.backbones.backbone import Backbone, probe_image, require_same_features, unsupported
 from ocl_bench.backbones.block import Block
 from ocl_bench.backbones.image_tower import ClassToken, ImageTower, MeanOfPatches, PatchEmbedding
-from ocl_bench.backbones.weights import Weights, loading
+from ocl_bench.backbones.weights import Weights, file_in, loading, on_hub
 from ocl_bench.errors import look_up
+
+_FILES = ("model.safetensors", "pytorch_model.bin")
 
 
 def load(name: str, weights: Weights) -> Backbone:
@@ -23,12 +25,17 @@ def load(name: str, weights: Weights) -> Backbone:
             raise unsupported(name)
     if tag:
         look_up("backbone", name, dict.fromkeys(timm.list_pretrained(f"{architecture}.*")))
-    with loading(name, weights):
+    source = timm.get_pretrained_cfg(name)
+    published = ""
+    if source and source.hf_hub_id:
+        published = on_hub(source.hf_hub_id, source.hf_hub_filename or _FILES[0])
+    with loading(name, weights, published):
         # Asked for a model without a head, timm would leave any missing tensor random, in silence.
         model: Any = timm.create_model(name, pretrained=weights == "published")
         model.reset_classifier(0)
         if isinstance(weights, Path):
-            load_checkpoint(model, str(weights), strict=True, filter_fn=_without_head)
+            file = file_in(weights, _FILES)
+            load_checkpoint(model, str(file), strict=True, filter_fn=_without_head)
     return adopt(name, model)
 
 

@@ -92,6 +92,11 @@ def _normalisation(file: Path, model_type: str) -> tuple[Triple, Triple]:
 
 def _build(name: str, config: dict[str, Any]) -> ImageTower:
     kind = config.get("model_type")
+    if kind is None:  # timm's repositories have a config.json too
+        raise UserError(
+            f"'{name}' is not in the transformers format: its config.json names no model_type. For "
+            "timm's or open_clip's files, name the model too: --backbone NAME --weights PATH."
+        )
     if kind not in _USUAL_NORMALISATION:
         raise UserError(
             f"'{name}' is a {kind} model. In the transformers format, only vit and dinov2 load. "

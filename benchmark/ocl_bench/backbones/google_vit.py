@@ -18,7 +18,7 @@ from torch import Tensor
 
 from ocl_bench.backbones import from_timm
 from ocl_bench.backbones.backbone import Backbone
-from ocl_bench.backbones.weights import Weights, loading
+from ocl_bench.backbones.weights import Weights, loading, on_hub
 from ocl_bench.errors import UserError
 
 REPOSITORY = "google/vit-base-patch16-224-in21k"
@@ -54,7 +54,7 @@ def load(name: str, weights: Weights) -> Backbone:
     """`name` is timm's. A local folder is in the transformers format, and a file in timm's."""
     if weights == "random" or (isinstance(weights, Path) and not weights.is_dir()):
         return from_timm.load(name, weights)
-    with loading(REPOSITORY, weights):
+    with loading(REPOSITORY, weights, on_hub(REPOSITORY, f"a folder with config.json and {_FILE}")):
         if isinstance(weights, Path):
             _require_same_settings(weights)
             file = weights / _FILE

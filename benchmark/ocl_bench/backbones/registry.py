@@ -109,8 +109,8 @@ def _find_unregistered(name: str) -> BackboneSpec:
         return BackboneSpec(folder.resolve().name, "from_transformers", str(folder), weights=folder)
     if path.exists() or name.startswith((".", "/", "~")):
         raise UserError(
-            f"{name} is not a folder in the transformers format, with a config.json. For a file "
-            "of weights, name its architecture too: --backbone vit_b16 --weights FILE."
+            f"{name} is not a folder in the transformers format, with a config.json. For other "
+            "weights, name their model too, as in --backbone clip_vit_b16 --weights PATH."
         )
 
     import open_clip
