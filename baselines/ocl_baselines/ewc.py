@@ -21,7 +21,7 @@ from ocl_bench.backbones.image_tower import Encoding
 from ocl_bench.contract.images import View
 from ocl_bench.parts import status
 from ocl_bench.parts.optimizer import padded_like
-from ocl_bench.parts.period import Clock, PeriodConfig
+from ocl_bench.parts.period import Clock, PeriodConfig, warn_if_mostly_idle
 
 
 class Ewc(LinearProbe):
@@ -38,6 +38,8 @@ class Ewc(LinearProbe):
     def __init__(self, config: Config, context: Context) -> None:
         super().__init__(config, context)
         self.clock = Clock(config.period)
+        if config.penalty:
+            warn_if_mostly_idle("EWC's penalty", config.period, context.protocol)
         self.fisher: dict[str, Tensor] = {}
         self.anchors: dict[str, tuple[Tensor, Tensor]] = {}  # θ* and F*
 

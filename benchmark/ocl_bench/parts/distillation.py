@@ -8,7 +8,7 @@ from ocl_bench.backbones.image_tower import Encoding
 from ocl_bench.contract import Batch, Context
 from ocl_bench.contract.images import View
 from ocl_bench.parts.learner import GradientMethod
-from ocl_bench.parts.period import Clock, PeriodConfig
+from ocl_bench.parts.period import Clock, PeriodConfig, warn_if_mostly_idle
 from ocl_bench.parts.snapshot import Snapshot
 
 
@@ -23,6 +23,8 @@ class Distilling(GradientMethod[Encoding]):
         super().__init__(config, context)
         # In a batch's first update, a teacher from the previous batch equals its student.
         self.clock = Clock(config.period if context.protocol.updates == 1 else 1)
+        if config.distillation:
+            warn_if_mostly_idle("the distillation loss", config.period, context.protocol)
         self.teacher: Snapshot | None = None
         self.teacher_classes: tuple[str, ...] = ()
 

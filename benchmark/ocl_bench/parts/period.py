@@ -2,6 +2,8 @@
 
 from pydantic import PositiveInt
 
+from ocl_bench.messages import say
+from ocl_bench.protocol import Protocol
 from ocl_bench.settings import Settings
 
 
@@ -21,3 +23,17 @@ class Clock:
     @property
     def in_first_period(self) -> bool:
         return self.samples < self.period
+
+
+def warn_if_mostly_idle(term: str, period: int, protocol: Protocol) -> None:
+    """For a term that holds a model near its copy from the last period's end.
+
+    In the first update after that end the two are equal, so the term has no gradient.
+    """
+    idle = min(protocol.batch_size / period, 1)
+    if protocol.updates == 1 and idle > 0.5:
+        say(
+            f"Warning: {term} has no effect in {idle:.0%} of the updates. Each batch of "
+            f"{protocol.batch_size} gets one update, and with method.period={period} the model "
+            "then equals its saved copy. Choose a period of several batches."
+        )
