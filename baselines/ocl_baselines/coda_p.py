@@ -5,8 +5,10 @@ feature. Loss: cross-entropy, plus `orthogonality` times Σ mean((X Xᵀ − I)�
 
 Departures, because the original needs task boundaries: every component trains from the start, where
 the original frees a share for each task and freezes the earlier ones; and all seen classes compete,
-where it masks to the task's (`logit_mask=batch` is the nearest match). The rate is constant. The
-TopFlow paper does not say how it ran CODA-P.
+where it masks to the task's (`logit_mask=batch` is the nearest match). The learning rate is
+constant, and Adam keeps its state, which the official code resets at each task. The head starts as
+every other head here does, at N(0, 0.02²), where that code keeps `nn.Linear`'s own initialisation.
+The TopFlow paper does not say how it ran CODA-P.
 """
 
 import torch

@@ -8,10 +8,11 @@ and a soft mask over the logits. With δ the cosine distance,
 where z are the logits of adaptively scaled features (AFS), r is the gradient-similarity score (GSF)
 and L_key is the contrastive prompt loss.
 
-This follows the official code, which produced the published numbers: the query skips the last block
-and the final norm, usage counts weigh the choice at test time too, and GSF is one factor for the
-whole batch (`gsf=sample` weighs each sample). Departure: replayed labels are renumbered once, where
-the release does it twice.
+This follows the official code: the query skips the last block and the final norm, usage counts
+weigh the choice at test time too, and GSF is one factor for the whole batch (`gsf=sample` weighs
+each sample). We do not know which version of that code gave the published numbers; its first commit
+streamed batches of 32, not 64. Departure: replayed labels are renumbered once, where the official
+code does it twice.
 """
 
 from collections.abc import Sequence

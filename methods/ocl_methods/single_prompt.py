@@ -5,7 +5,9 @@
 A prefix is 20 keys and 20 values, which join after the projection.
 
 This follows the official code. Departures: the head starts as every other head here does, at
-N(0, 0.02²); and only seen classes compete in testing, where that code scores all its rows.
+N(0, 0.02²); and only seen classes compete in testing, where that code scores all its rows. That
+code also streams batches of 32, so it makes twice as many updates as we do on the `paper` track;
+`protocol.batch_size=32` matches it.
 """
 
 from collections.abc import Sequence

@@ -2,7 +2,9 @@
 
 Loss: eq. 5 of the paper, L_S. Names that were seen earlier but have no image in the batch would be
 pushed away with nothing to pull them back, so they are left out. All else is AIT-CLIP, including
-its departures from the release.
+its departures from the release. One more applies with a buffer: the official code then trains
+against all seen names, which is `logit_mask=seen` here. We keep the batch's names, also under
+`preset=release`.
 
 Table 9 puts a share of them back: L = L_S + λ L_A, with L_A = mean log(1 + Z_A / Z_S) and Z the
 sums of exp z over the absent and the present names. λ = 1 is AIT. `asymmetric_weight` is λ, or
