@@ -107,3 +107,15 @@ def test_names_that_are_not_utf8_cost_no_run(run, cli, colours, monkeypatch):
     [record] = load_records([Path(out)])
     assert (record.run.dataset.name, record.run.method.name) == ("caf\ufffd", "caf\ufffd.py:Mine")
     assert cli("leaderboard", out, f"--out={NOT_UTF8} site").exit_code == 0
+
+
+@on_linux
+def test_a_home_or_a_setting_that_is_not_utf8_is_refused_at_the_start(run, cli, monkeypatch):
+    result = run("sit_clip", f"--set=method.template={NOT_UTF8} {{}}")
+    assert (result.exit_code, "UTF-8 text" in result.stderr, "Seed" in result.stderr) == (
+        1,
+        True,
+        False,
+    )
+    monkeypatch.setenv("OCL_BENCH_HOME", NOT_UTF8)
+    assert "Set OCL_BENCH_HOME to another folder" in run("ncm").stderr

@@ -20,7 +20,13 @@ _SUPERSEDED_SECONDS = 2  # on NFS, removing a file would fail a writer that is s
 
 def home() -> Path:
     """The folder of the dataset store and the caches."""
-    return user_path(os.environ.get("OCL_BENCH_HOME") or platformdirs.user_data_dir("ocl-bench"))
+    folder = user_path(os.environ.get("OCL_BENCH_HOME") or platformdirs.user_data_dir("ocl-bench"))
+    if encodable(str(folder)) != str(folder):
+        raise UserError(
+            f"Datasets cannot be kept in {folder}, because that name is not UTF-8. "
+            "Set OCL_BENCH_HOME to another folder."
+        )
+    return folder
 
 
 def user_path(given: str | os.PathLike[str]) -> Path:
@@ -35,6 +41,11 @@ def user_path(given: str | os.PathLike[str]) -> Path:
             f"{path} starts in the home folder of a user '{first[1:]}', and there is none. "
             f"Did you mean ~/{path.as_posix()[1:]}?"
         ) from None
+
+
+def encodable(name: str) -> str:
+    """A file's name as UTF-8 text. A byte that is not UTF-8 becomes the replacement character."""
+    return re.sub("[\ud800-\udfff]", "\ufffd", name)
 
 
 def hash_of(value: object) -> str:

@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from rich.console import Console
 
+from ocl_bench.files import encodable
 from ocl_leaderboard.text import printable as printable_line
 
 # Names come from users' files and plugins, so nothing in a message is markup.
@@ -22,11 +23,6 @@ def say(message: str) -> None:
 def printable(text: str) -> str:
     """A control character in a name must not reach the terminal."""
     return "\n".join(map(printable_line, encodable(text).split("\n")))
-
-
-def encodable(name: str) -> str:
-    """A file's name as UTF-8 text. A byte that is not UTF-8 becomes the replacement character."""
-    return re.sub("[\ud800-\udfff]", "\ufffd", name)
 
 
 def shell_words(words: Iterable[str]) -> str:

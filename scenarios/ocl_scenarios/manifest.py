@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -79,7 +80,7 @@ class Manifest:
     @classmethod
     def read(cls, path: Path) -> Self:
         try:
-            with pq.ParquetFile(path) as file:
+            with pa.OSFile(os.fsencode(path)) as source, pq.ParquetFile(source) as file:
                 table = file.read()
             if _METADATA_KEY not in (table.schema.metadata or {}):
                 raise ValueError("it has no header; another program may have written it")
@@ -97,7 +98,8 @@ class Manifest:
 
     def write(self, path: Path) -> None:
         metadata = {_METADATA_KEY: self.header.model_dump_json()}
-        pq.write_table(self.table.replace_schema_metadata(metadata), path, compression="zstd")
+        with pa.OSFile(os.fsencode(path), "wb") as file:  # as text, a path must be UTF-8
+            pq.write_table(self.table.replace_schema_metadata(metadata), file, compression="zstd")
 
     def __len__(self) -> int:
         return int(self.table.num_rows)

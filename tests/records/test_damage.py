@@ -20,7 +20,8 @@ def with_each_digit_changed(text, start=0, stop=None, step=1):
 
 
 def assert_refused(file, texts, confusions):
-    assert (texts := list(texts))
+    texts = list(texts)
+    assert texts
     for text in texts:
         file.write_text(text)
         with pytest.raises(UserError, match="not a valid record"):
@@ -65,7 +66,7 @@ def test_a_damaged_record_is_in_no_report_and_is_made_again(run, cli):
     file = next(Path("results").glob("*/*seed2*.json"))
     whole = cli("report", "--format=markdown").stdout
     text = file.read_text()
-    file.write_text(next(with_each_digit_changed(text, text.index('"train_flops"'))))
+    file.write_text(next(with_each_digit_changed(text, text.index('"samples_seen"'))))
     result = cli("report", "--format=json")
     assert f"Skipping {file}, which is not a valid record: it fails its checksum" in result.stderr
     assert json.loads(result.stdout)[0]["seeds"] == [1]

@@ -19,6 +19,7 @@ from ocl_bench.reporting.command import repeat_command
 from ocl_leaderboard.boards import boards_of
 from ocl_leaderboard.site import chart_data
 from ocl_leaderboard.site.costs import relative_cost
+from ocl_leaderboard.site.pages import write_site
 from ocl_leaderboard.sources import Confusions
 from support import load_records, write_files
 
@@ -188,10 +189,12 @@ def test_a_registered_stream_is_drawn_without_its_manifest_and_no_other_is(cli):
     assert (len(streams["test"]), streams["validation"]) == (1000, None)
 
 
-def test_damaged_confusions_are_named_and_left_out(cli):
+def test_confusions_that_are_damaged_during_a_build_are_named_and_left_out(cli, capsys):
     [file] = invented.write(RESULTS, seeds=[1])
+    archive = Archive([RESULTS])
     file.write_text(file.read_text().replace('"confusions":[[0,', '"confusions":[[99,'))
-    assert f"Leaving out the confusions of {file}" in cli("leaderboard").stderr
+    write_site(archive.runs, archive, Path("leaderboard/site"))
+    assert f"Leaving out the confusions of {file}" in capsys.readouterr().err
     assert "are damaged" in Page(only("rows/*")).text
 
 

@@ -85,7 +85,7 @@ def test_a_single_run_imports_its_plugin_once(make):
 
 
 def test_code_that_cannot_be_imported_twice_runs_with_a_warning(make, capsys):
-    extend("open('registered', 'x').close()")
+    extend("open('registered', 'x').close(); Mine.observe = lambda self, batch: None")
     assert len(make([1, 2, 3], "results")) == 3
     assert capsys.readouterr().err.count("cannot be imported a second time") == 1
 

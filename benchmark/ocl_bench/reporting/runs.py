@@ -13,14 +13,13 @@ from ocl_leaderboard.text import assignments
 def run_of(record: Record) -> Run:
     history = History.of(record.outcome.evaluations)
     run, outcome, details = record.run, record.outcome, _details(record, history)
-    weights = "" if run.backbone.weights == "published" else f" ({run.backbone.weights} weights)"
     return Run(
         id=record.id,
         method=run.method.name,
         settings=", ".join(assignments(details.method_changes)),
         scenario=run.stream.scenario,
         dataset=run.dataset.name,
-        backbone=run.backbone.name + weights,
+        backbone=backbone_label(run.backbone.name, run.backbone.weights),
         track=run.track.name,
         seed=run.stream.seed,
         **vars(metrics_of(record, history)),
@@ -44,6 +43,10 @@ def run_of(record: Record) -> Run:
         task_matrix=[] if run.method.shuffled_epochs else task_matrix(record, history),
         details=details,
     )
+
+
+def backbone_label(name: str, weights: str) -> str:
+    return name if weights == "published" else f"{name} ({weights} weights)"
 
 
 def _details(record: Record, history: History) -> Details:

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 
 from ocl_bench.errors import UserError, suggestion
-from ocl_bench.messages import encodable, say
+from ocl_bench.files import encodable
+from ocl_bench.messages import say
 from ocl_leaderboard.boards import Board, Row, boards_of
 from ocl_leaderboard.reported.comparison import Comparison, comparisons, reported_alone
 from ocl_leaderboard.reported.layout import Layout, layouts_of

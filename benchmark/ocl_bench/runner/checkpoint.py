@@ -102,7 +102,8 @@ class Checkpoint:
 
     def write(self, position: Position) -> None:
         with atomic_path(self._path, sole_writer=True) as partial:
-            torch.save(self._state(position), partial)
+            with partial.open("wb") as file:  # torch takes only paths that are UTF-8
+                torch.save(self._state(position), file)
             if foreign := torch.serialization.get_unsafe_globals_in_checkpoint(partial):
                 raise ValueError(f"its save_state returned a {foreign[0]}")
         self.saved_at = position.samples

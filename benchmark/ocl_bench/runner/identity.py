@@ -7,7 +7,7 @@ from ocl_bench.backbones.backbone import Backbone
 from ocl_bench.datasets.catalog import departure_of
 from ocl_bench.datasets.store import Dataset
 from ocl_bench.errors import UserError
-from ocl_bench.messages import encodable
+from ocl_bench.files import encodable
 from ocl_bench.protocol import Protocol
 from ocl_bench.records import record
 from ocl_bench.runner.request import Request

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from pydantic_core import PydanticSerializationError
 
 from ocl_bench.errors import UserError, briefly
-from ocl_bench.messages import encodable
+from ocl_bench.files import encodable
 from ocl_bench.plugins import OUR_PACKAGE, find_plugin
 from ocl_bench.records.record import MethodInfo
 from ocl_bench.runner.method_errors import checked_class

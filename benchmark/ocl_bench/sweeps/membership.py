@@ -2,9 +2,14 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import product, starmap
 from typing import Any
 
+from pydantic import BaseModel
+
 from ocl_bench.backbones.registry import BACKBONES
+from ocl_bench.errors import UserError
+from ocl_bench.reporting.runs import backbone_label
 from ocl_bench.reporting.selection import Filters, recorded_names
 from ocl_bench.runner.lookups import Lookups
 from ocl_bench.runner.method_file import split_file_name
@@ -17,6 +22,7 @@ from ocl_leaderboard.runs import Run
 from ocl_scenarios.registry import SCENARIOS
 
 _LARGEST_PATCH = 32
+_UNKNOWN = object()
 _WORDS = {"none": None, "null": None, "true": True, "yes": True, "false": False, "no": False}
 
 
@@ -27,17 +33,16 @@ class Membership:
         self._folder, self._filters, self._look_up = suite.folder, filters, Lookups()
         self._blocks = [suite.common.overridden_by(own) for own in suite.blocks]
         hosts = [suite.common.overridden_by(own.for_other_methods()) for own in suite.blocks]
-        self._hosts = hosts if filters["method"] else []
+        self._hosts = hosts if filters["method"] else []  # for a method that no block names
 
     def __contains__(self, run: Run) -> bool:
-        blocks = [block for block in self._blocks if _is_among(run.method, block.methods)]
-        blocks = blocks or self._hosts[:]
-        blocks += [block for block in self._blocks if ALL in (block.methods or ())]
+        naming = [block for block in self._blocks if _is_among(run.method, block.methods)]
+        for_all = [block for block in self._blocks if ALL in (block.methods or ())]
         return any(
             self._has_stream(run, block)
             and self._has_backbone(run, block)
             and self._has_settings(run, block)
-            for block in blocks
+            for block in (naming or self._hosts) + for_all
         )
 
     def _has_stream(self, run: Run, block: Block) -> bool:
@@ -54,14 +59,15 @@ class Membership:
 
     def _has_backbone(self, run: Run, block: Block) -> bool:
         track = self._look_up(load_track, run.track)
-        weights = "random" if block.weights == "random" else "local"
         for name in block.backbones or (track.backbone, track.backbone_with_text):
-            for recorded in recorded_names(name):
-                plain, marked = recorded, f"{recorded} ({weights} weights)"
-                # A name that is not registered may be a folder, which holds its own weights.
-                usual = [plain] if name in BACKBONES else [plain, marked]
-                if run.backbone in ([marked] if block.weights else usual):
-                    return True
+            if block.weights:
+                kinds = ["random" if block.weights == "random" else "local"]
+            elif name in BACKBONES:
+                kinds = [str(BACKBONES[name].weights)]
+            else:  # a folder, or a name on the Hub
+                kinds = ["local", "published"]
+            if run.backbone in starmap(backbone_label, product(recorded_names(name), kinds)):
+                return True
         return False
 
     def _has_settings(self, run: Run, block: Block) -> bool:
@@ -69,15 +75,12 @@ class Membership:
         changed = run.details.changes.keys() - wanted.keys()
         if block.backbones and self._has_rounded_size(run):
             changed.discard("protocol.image_size")
-        if changed:
-            return False
-        for key, choices in wanted.items():
-            value = _comparable(self._value(run, key, block))
-            if key == "protocol.precision" and "auto" in choices:
-                continue
-            if value not in map(_comparable, choices):
-                return False
-        return True
+        if "auto" in wanted.get("protocol.precision", ()):  # a record has what the device chose
+            del wanted["protocol.precision"]
+        return not changed and all(
+            _comparable(self._value(run, key, block)) in map(_comparable, choices)
+            for key, choices in wanted.items()
+        )
 
     def _has_rounded_size(self, run: Run) -> bool:
         """A run rounds its track's image size up to whole patches, and lists that as a change."""
@@ -90,16 +93,23 @@ class Membership:
             return values[key]
         # A record leaves out a setting that came after a release, while it has its default.
         section, _, name = key.partition(".")
-        if section == "method":
-            method = next((m for m in block.methods or () if _is_among(run.method, [m])), None)
-            in_file = method and split_file_name(method)
-            method = f"{self._folder / in_file[0]}:{in_file[1]}" if in_file else run.method
-            if split_file_name(method) and not in_file:  # a record must not choose a file to run
-                return ...
-            model = self._look_up(find_method, method).cls.Config
-            return flat_values(model.model_construct()).get(name, ...)
-        scenario = self._look_up(find_scenario, run.scenario)
-        return flat_values(scenario.model_construct()).get(name, ...)
+        try:
+            model = self._model(run, section, block)
+        except UserError:  # its code is not here
+            return _UNKNOWN
+        return flat_values(model.model_construct()).get(name, _UNKNOWN) if model else _UNKNOWN
+
+    def _model(self, run: Run, section: str, block: Block) -> type[BaseModel] | None:
+        if section == "scenario":
+            return self._look_up(find_scenario, run.scenario)
+        if not split_file_name(run.method):
+            return self._look_up(find_method, run.method).cls.Config
+        # Only the suite may choose a file to run. A stranger's record must not.
+        for method in block.methods or ():
+            if _is_among(run.method, [method]) and (in_file := split_file_name(method)):
+                file, attribute = in_file
+                return self._look_up(find_method, f"{self._folder / file}:{attribute}").cls.Config
+        return None
 
 
 def _is_among(recorded: str, given: Sequence[str] | None) -> bool:
