@@ -92,7 +92,7 @@ class Manifest:
                 raise ValueError("its columns have been changed")
             if _content_hash(table) != header.content_hash:
                 raise ValueError("its rows do not match its hash")
-        except (OSError, KeyError, TypeError, ValueError) as error:
+        except (OSError, KeyError, TypeError, ValueError, pa.ArrowException) as error:
             raise ManifestError(f"{path} is not a valid manifest: {error}") from error
         return cls(header, table)
 

@@ -105,7 +105,7 @@ def last(record):
     [
         (lambda r: r["run"]["method"]["config"].update(lr=1), "id does not match"),
         (lambda r: r.update(format_version=99), "a newer ocl-bench"),
-        (lambda r: last(r).update(correct=last(r)["total"]), "its confusions disagree"),
+        (lambda r: r["outcome"]["confusions"].pop(), "its confusions disagree"),
         (lambda r: r["outcome"]["by_domain"].update(correct=[0] * 4), "by domain disagree"),
         (lambda r: r["outcome"]["evaluations"].pop(1), "its evaluations are not those"),
         (lambda r: r["run"].update(changes={}), "mislabelled"),
@@ -183,4 +183,4 @@ def test_one_run_cannot_be_submitted_with_two_results(cli, made):
 
 
 def test_released_records_are_valid(cli):
-    assert cli("verify", "--no-run", REPOSITORY / "tests" / "stored").stdout.count("OK") == 4
+    assert cli("verify", "--no-run", REPOSITORY / "tests" / "stored").stdout.count("OK") == 5

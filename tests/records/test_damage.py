@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ import pytest
 import invented
 from ocl_bench import UserError
 from ocl_bench.records.folder import read_record
+from ocl_scenarios.manifest import Manifest, ManifestError
 
 STORED = Path(__file__).parents[1] / "stored"
 both_readers = pytest.mark.parametrize("confusions", [True, False])
@@ -72,3 +74,13 @@ def test_a_damaged_record_is_in_no_report_and_is_made_again(run, cli):
     assert json.loads(result.stdout)[0]["seeds"] == [1]
     run("ncm", "--seed=2")
     assert cli("report", "--format=markdown").stdout == whole
+
+
+@pytest.mark.full
+def test_a_manifest_with_any_byte_of_its_footer_changed_opens_or_is_refused(tmp_path):
+    file, content = tmp_path / "manifest.parquet", (STORED / "v1" / "manifest.parquet").read_bytes()
+    table = Manifest.read(STORED / "v1" / "manifest.parquet").table
+    for place in range(len(content) // 2, len(content)):
+        file.write_bytes(content[:place] + bytes([content[place] ^ 2]) + content[place + 1 :])
+        with suppress(ManifestError):
+            assert Manifest.read(file).table.equals(table)

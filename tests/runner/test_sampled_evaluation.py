@@ -99,7 +99,7 @@ def test_all_methods_are_tested_on_the_same_images(experiment, monkeypatch):
 
     def noted(self, predict, *arguments):
         made = score(self, predict, *arguments)
-        marks.setdefault(type(predict.__self__), []).append(made.marks[1].tolist())
+        marks.setdefault(method, []).append(made.marks[1].tolist())
         return made
 
     monkeypatch.setattr(Evaluator, "score", noted)

@@ -93,6 +93,7 @@ def test_verify_repeats_the_tests(cli, colours, things):
     [file] = Path("results").rglob("*.json")
     record = json.loads(file.read_text())
     record["outcome"]["zero_shot"][0]["learned"]["correct"] = [12, 12, 12]
+    del record["checksum"]
     file.write_text(json.dumps(record))
     assert "zero-shot things 100.00 and" in cli("verify", "results").stdout
 
