@@ -60,8 +60,10 @@ def test_a_version_1_manifest():
     assert manifest.task_spans() == [range(9), range(9, 18)]
 
 
-def test_a_version_1_store():
-    dataset = Dataset("sample", V1 / "store.arrow")
+@pytest.mark.parametrize("folder", [V1, V2])
+def test_a_store_of_each_version(folder):
+    dataset = Dataset("sample", folder / "store.arrow")
+    assert f"v{dataset.header.format_version}" == folder.name
     assert dataset.header.fingerprint.startswith("108292ca8f0965d5")
     for split, count in (("train", 18), ("test", 12)):
         labels = dataset.labels(split)

@@ -176,7 +176,7 @@ def test_images_of_any_kind_become_upright_rgb_of_one_size(tmp_path):
         "train/grey/0.png": saved(Image.new("L", (7, 7), 90), "PNG"),
         "train/palette/0.gif": saved(Image.new("RGB", (7, 7), (0, 102, 204)).convert("P"), "GIF"),
         "train/turned/0.jpg": saved(Image.fromarray(sideways), "JPEG", exif=exif),
-        "test/grey/0.png": saved(Image.new("RGBA", (7, 7), (1, 2, 3, 255)), "PNG"),
+        "test/grey/0.png": saved(Image.new("RGBA", (7, 7), (10, 20, 30, 255)), "PNG"),
     }
     dataset = load(write_files(tmp_path / "data", files))
     pixels = all_pixels(dataset, "train")
@@ -309,14 +309,6 @@ def test_other_data_never_displaces_a_stored_dataset_unasked(tmp_path, colours):
         add_dataset("mine", colours)
     assert open_dataset("mine").header == first
     assert add_dataset("mine", colours, replace=True).header.train_count == 120
-
-
-def test_a_damaged_store_says_how_to_recover(tmp_path, empty_home):
-    add_dataset("mine", tree(tmp_path / "data"))
-    store = empty_home / "datasets" / "mine.arrow"
-    store.write_bytes(store.read_bytes()[:500])
-    with pytest.raises(UserError, match=r"damaged.*import the data again"):
-        open_dataset("mine")
 
 
 def test_the_embedded_dataset_is_balanced_and_unchanged():

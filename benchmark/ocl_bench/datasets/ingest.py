@@ -34,6 +34,8 @@ def ingest(path: Path, spec: DatasetSpec, work: Path) -> Path:
         if isinstance(error, OSError) and error.errno == errno.ENOSPC:
             message = "The disk is full. Set OCL_BENCH_HOME to a larger one."
         raise UserError(message) from error
+    except MemoryError:
+        raise UserError(f"There is not enough memory to import {path}.") from None
     except (LookupError, ValueError, RuntimeError, EOFError) as error:
         if not isinstance(spec, KnownDataset):
             raise  # a plugin's author needs the traceback
@@ -50,7 +52,7 @@ def merge(parts: Sequence[Dataset], notes: tuple[str, ...], work: Path) -> Path:
         raise UserError(f"{' and '.join(p.name for p in parts)} have a class name in common.")
     samples = (sample for part in parts for split in SPLITS for sample in _stored(part, split))
     count = sum(part.header.train_count + part.header.test_count for part in parts)
-    import_source(Source(samples, count, notes), work / "store.arrow")
+    import_source(Source(samples, count, notes), work / "store.arrow", as_published=True)
     return work / "store.arrow"
 
 
@@ -103,12 +105,14 @@ def _with_links(folder: Path, targets: list[Path]) -> Path:
 
 def _import(root: Path, spec: DatasetSpec, store: Path) -> None:
     landmark = spec.landmark if isinstance(spec, KnownDataset) else None
+    # Scores on a built-in dataset are compared with the papers', so its images must be theirs.
+    as_published = isinstance(spec, KnownDataset)
     if spec.read and _is_layout_of(spec, root):
-        import_source(Source.of(spec.read(root)), store)
+        import_source(Source.of(spec.read(root)), store, as_published=as_published)
         return
     hints = _lookalikes(root) if spec is OWN_DATA else ()
     try:
-        import_source(Source.of(read_any(root), hints), store)
+        import_source(Source.of(read_any(root), hints), store, as_published=as_published)
     except UserError as error:
         if landmark:
             hints = (f"Nor is it {spec.title}'s official layout, which has {landmark}.",)

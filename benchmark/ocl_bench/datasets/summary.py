@@ -9,7 +9,7 @@ from ocl_bench.datasets.download import address
 from ocl_bench.datasets.known import declared_names, find_spec
 from ocl_bench.datasets.spec import KnownDataset
 from ocl_bench.datasets.store import Dataset
-from ocl_bench.messages import printable
+from ocl_bench.messages import printable, say
 
 _COLUMNS = ("train", "test", "validation")
 
@@ -29,6 +29,9 @@ def describe(name_or_path: str) -> dict[str, Any]:
 
 def _contents(dataset: Dataset) -> dict[str, Any]:
     header = dataset.header
+    if dataset.path.stat().st_size > 5e9:
+        say(f"Checking the images of '{dataset.name}' for damage.")
+    dataset.check_pixels()
     tables = (dataset.labels("train"), dataset.labels("test"), dataset.carved()[1])
 
     def counts(column: str, names: tuple[str, ...]) -> dict[str, dict[str, int]]:

@@ -1,0 +1,37 @@
+"""What to tell the user about a damaged store."""
+
+import json
+import shlex
+from pathlib import Path
+
+from ocl_bench.errors import UserError
+from ocl_bench.files import home
+
+
+def damaged(name: str, store: Path, evidence: str) -> UserError:
+    return UserError(f"The store of '{name}' is damaged: {evidence}. {remedy(store)}")
+
+
+def remedy(store: Path) -> str:
+    """A sentence that ends in the command that replaces this store."""
+    from ocl_bench.datasets.known import declared_names, find_spec  # which imports the store
+
+    name = store.stem
+    if store.parent != (home() / "datasets").absolute():
+        return f"To import the data again on its next use, run: rm {shlex.quote(str(store))}"
+    if source := source_of(store):
+        words = ["add", name, str(source)]
+    elif name in declared_names() and find_spec(name).source:
+        words = ["fetch", name]
+    else:
+        words = ["add", name, "PATH"]
+    return f"To import the data again, run: ocl-bench data {shlex.join(words)} --replace"
+
+
+def source_of(store: Path) -> Path | None:
+    """The path that a named store was imported from, if it is still there."""
+    try:
+        path = Path(json.loads(store.with_suffix(".origin").read_bytes())[0])
+        return path if path.exists() else None
+    except (OSError, ValueError):
+        return None
