@@ -65,7 +65,7 @@ def test_the_csvs_folder_or_its_archive_will_do(folder, clean, tmp_path):
     assert load(saved(tmp_path, zipped(files), "data.zip")).header == clean.header
     write_files(folder, {"my images/extra.png": noise(999)})
     assert notes_on(load(folder)) == (
-        "Left out, as no CSV lists them: my images/extra.png (1 in all).",
+        "Left out, as no label file lists them: my images/extra.png (1 in all).",
     )
 
 

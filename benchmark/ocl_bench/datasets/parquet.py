@@ -1,10 +1,12 @@
 """Read Parquet files as the `datasets` library writes them."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -29,10 +31,19 @@ def holds_images(file: Path) -> bool:
     return column is not None and shard.schema.field(column).type not in _TEXT
 
 
+def records_in(file: Path) -> list[dict[str, Any]]:
+    """The rows of a file that names its images. One that holds them has none."""
+    if holds_images(file):
+        return []
+    with _Shard(file.parent, file).reader() as reader:
+        records: list[dict[str, Any]] = reader.read().to_pylist()
+    return records
+
+
 class _Shard:
     def __init__(self, root: Path, file: Path) -> None:
         self.file = file
-        with self._reader() as reader:
+        with self.reader() as reader:
             self.schema = reader.schema_arrow
             self._row_count = reader.metadata.num_rows
         # A partitioned dataset keeps some columns in its folders' names, as in `domain=art/`.
@@ -41,17 +52,19 @@ class _Shard:
 
     def table(self) -> Table[bytes]:
         domain, split = self.find("domain"), self.find("split")
+        images, label = self._require(_IMAGE_COLUMNS), self._require(LABEL_COLUMNS)
         return Table(
             self.file,
-            partial(self._images, self._require(_IMAGE_COLUMNS)),
-            class_names=self._names(self._require(LABEL_COLUMNS)),
-            domains=self._names(domain) if domain else None,
+            partial(self._images, images),
+            class_names=self._names(label),
+            class_numbers=self._cells(label) if self._names_of_numbers(label) else None,
+            domains=self._domains(domain) if domain else None,
             splits=self._names(split) if split else None,
             place_of=self._place_of,
         )
 
     @contextmanager
-    def _reader(self) -> Iterator[pq.ParquetFile]:
+    def reader(self) -> Iterator[pq.ParquetFile]:
         try:
             # Unbuffered, a whole row group is read at once, and that may be the whole file.
             with pq.ParquetFile(self.file, buffer_size=1 << 20, pre_buffer=False) as reader:
@@ -63,7 +76,7 @@ class _Shard:
         return f"{self.file}, row {row + 1},"
 
     def _images(self, column: str) -> Iterator[bytes]:
-        with self._reader() as reader:
+        with self.reader() as reader:
             batches = reader.iter_batches(batch_size=32, columns=[column])
             cells = (cell for batch in batches for cell in batch.column(0).to_pylist())
             for row, cell in enumerate(cells):
@@ -84,22 +97,35 @@ class _Shard:
             f"It has: {', '.join(self.schema.names)}."
         )
 
+    def _domains(self, column: str) -> list[str | None]:
+        counts = Counter(self._names_of_numbers(column).values())
+        if shared := [name for name, count in counts.items() if count > 1]:
+            raise UserError(f"In {self.file}, several domains are named '{shared[0]}'. Rename one.")
+        return self._names(column)
+
     def _names(self, column: str) -> list[str | None]:
-        """A column's values as names; `datasets` keeps those of its numbers in the metadata."""
+        if name_of := self._names_of_numbers(column):
+            return [name_of.get(cell or "") for cell in self._cells(column)]
+        return self._cells(column)
+
+    def _names_of_numbers(self, column: str) -> dict[str, str]:
+        """`datasets` keeps them in the metadata."""
+        if column not in self.schema.names:
+            return {}
+        metadata = json.loads((self.schema.metadata or {}).get(b"huggingface", "{}"))
+        names = metadata.get("info", {}).get("features", {}).get(column, {}).get("names")
+        return {str(number): name for number, name in enumerate(names or ())}
+
+    def _cells(self, column: str) -> list[str | None]:
         if column not in self.schema.names:
             value = self._partition[column]
             return [None if value == "__HIVE_DEFAULT_PARTITION__" else value] * self._row_count
-        with self._reader() as reader:
+        with self.reader() as reader:
             values = reader.read(columns=[column])[column].to_pylist()
         if not all(isinstance(value, str | int | None) for value in values):
             raise UserError(
                 f"In {self.file}, the column '{column}' holds {self.schema.field(column).type}. "
                 "It must hold one name or whole number for each image, and no empty cell."
             )
-        metadata = json.loads((self.schema.metadata or {}).get(b"huggingface", "{}"))
-        names = metadata.get("info", {}).get("features", {}).get(column, {}).get("names")
-        if names:
-            by_number: dict[object, str] = dict(enumerate(names))
-            return [by_number.get(value) for value in values]
         # -1 is the library's mark for an unlabelled row.
         return [None if value in (None, -1) else str(value) for value in values]

@@ -56,7 +56,7 @@ class Source:
 def split_mentioned(name: str) -> str | None:
     """The first split among a name's words, as in `seg_train`, `TestSet` or `test-00001`."""
     words: list[str] = re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
-    stems = (word.lower().removesuffix("set") for word in words)
+    stems = (word.lower().removesuffix("set").removesuffix("list") for word in words)
     return next((stem for stem in stems if stem in SPLIT_NAMES), None)
 
 

@@ -1,7 +1,8 @@
 """What Parquet and CSV have in common: files with a row for each image."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -12,6 +13,7 @@ from ocl_bench.datasets.source import (
     Split,
     assign_splits,
     distinct_names,
+    some_of,
     split_mentioned,
 )
 from ocl_bench.errors import UserError
@@ -32,6 +34,7 @@ class Table(Generic[Cell]):
     splits: Sequence[str | None] | None
     place_of: Callable[[int], str]  # a row's index, as its user would count it
     implied_splits: list[str] | None = None  # by its rows, if neither a column nor its name says
+    class_numbers: Sequence[str | None] | None = None  # if the names stand for numeric labels
 
 
 def read_tables(root: Path, tables: Sequence[Table[Any]]) -> Source:
@@ -52,6 +55,9 @@ def read_tables(root: Path, tables: Sequence[Table[Any]]) -> Source:
     used = [[row for row, name in enumerate(names) if name in roles] for names in splits]
     for table, rows in zip(tables, used, strict=True):
         _require_labels(table, rows)
+    if shared := _shared_names(tables):
+        tables = [_told_apart(table, shared) for table in tables]
+        notes += (f"Labels that share a name keep their number after it: {some_of(shared)}.",)
     distinct_names("classes", (name for table in tables for name in table.class_names if name))
     distinct_names("domains", (name for table in tables for name in table.domains or () if name))
     samples = (
@@ -60,6 +66,33 @@ def read_tables(root: Path, tables: Sequence[Table[Any]]) -> Source:
         for sample in _samples(table, names, roles)
     )
     return Source(samples, sum(map(len, used)), notes)
+
+
+def _shared_names(tables: Sequence[Table[Any]]) -> set[str]:
+    """Those that stand for several numeric labels, as ImageNet's "crane" does."""
+    by_file = [
+        {pair for pair in zip(table.class_numbers, table.class_names, strict=True) if all(pair)}
+        for table in tables
+        if table.class_numbers
+    ]
+    pooled = set().union(*by_file)
+    # Files that each number the classes in their own way cannot be compared with each other.
+    is_one_numbering = len(dict(pooled)) == len(pooled)
+    counts = (Counter(n for _, n in pairs) for pairs in ([pooled] if is_one_numbering else by_file))
+    return {str(name) for each in counts for name, count in each.items() if count > 1}
+
+
+def _told_apart(table: Table[Any], shared: set[str]) -> Table[Any]:
+    numbers = table.class_numbers or [None] * len(table.class_names)
+    names = list(table.class_names)
+    for row, (name, number) in enumerate(zip(table.class_names, numbers, strict=True)):
+        if name in shared and number is None:
+            raise UserError(
+                f"{table.place_of(row)} has no numeric label, and several are named '{name}'."
+            )
+        if name in shared:
+            names[row] = f"{name} ({number})"
+    return replace(table, class_names=names)
 
 
 def _samples(
