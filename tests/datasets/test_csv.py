@@ -12,6 +12,9 @@ pytestmark = pytest.mark.usefixtures("empty_home")
 HEADER = "path,label,domain,split\n"
 LINES = [f"my images/é {i}.png,{name},{d},{split}\n" for i, (split, d, name, _) in enumerate(ROWS)]
 CSV = HEADER + "".join(LINES)
+NUMBERED = (
+    CSV.replace("png,café", "png,0").replace("png,dog", "png,1").replace("png,train", "png,2")
+)
 
 
 @pytest.fixture
@@ -44,6 +47,9 @@ SPELLINGS = {
     "numbers beside names": each_row(lambda cells: ",".join([*cells, str(len(cells[1]))]))
     .replace("label", "class_name")
     .replace("split,5", "split,label"),
+    "formatted numbers": each_row(lambda cells: ",".join([*cells, f'"{len(cells[1])},000.0"']))
+    .replace("label", "class_name")
+    .replace('"5,000.0"', "label", 1),
     "split's case": CSV.replace(",test\n", ",Valid\n").replace(",train\n", ",TRAIN\n"),
     "backslashes": CSV.replace("my images/", ".\\my images\\"),
     "macOS accents": unicodedata.normalize("NFD", CSV),
@@ -141,6 +147,11 @@ def test_a_changed_image_of_a_csv_is_noticed(folder, clean):
         (CSV.replace("3.png,dog", "3.png,dog, big", 1), "line 5, has more cells"),
         (CSV.replace("3.png,dog", '3.png,"dog', 1), "stray quote after line 4"),
         (CSV.replace("3.png,dog", "3.png,Dog", 1), "'Dog' and 'dog' differ only in letter case"),
+        (CSV.replace("3.png,dog", "3.png,dog\u200b", 1), r"'dog' and 'dog\\u200b' differ only"),
+        (CSV.replace("dog", "a dog").replace("a dog", "a\xa0dog", 1), "differ only in letter case"),
+        (NUMBERED.replace("3.png,1", "3.png,1.0", 1), r"'1' and '1\.0' differ only"),
+        (NUMBERED.replace("3.png,1", "3.png,NaN", 1), "line 5, has no label"),
+        (CSV.replace("3.png,dog", "3.png,#N/A", 1), "line 5, has no label"),
         (CSV.replace("3.png,dog,art", "3.png,dog,", 1), "line 5, has no domain"),
         (CSV.replace("3.png,dog,art,train", "3.png,dog,art,", 1), "line 5, has no split"),
         (CSV.replace(",test\n", ",0\n"), "line 20, has the split '0'"),

@@ -70,6 +70,18 @@ def test_lists_label_flat_folders(tmp_path, label, names):
     assert (header.class_names, header.test_count, header.notes) == (tuple(names), 12, ())
 
 
+def test_nested_shard_folders_are_no_domains(tmp_path):
+    root = tree(tmp_path / "data", "{domain}/00/{i}.png".format)
+    header = load(listed(root, "{domain}/00/{i}.png {name}")).header
+    assert (header.class_names, header.domain_names) == (tuple(NUMBERS), ("",))
+
+
+def test_json_lines_under_any_name_label_a_flat_folder(tmp_path, clean):
+    row = '{{"path": "{i}.png", "label": "{name}", "Domain": "{domain}", "split": "{split}"}}\r'
+    root = write_files(tree(tmp_path / "data", "{i}.png".format), {"all.jsonl": lines(row)})
+    assert load(root).header == load(root / "all.jsonl").header == clean.header
+
+
 def test_images_that_the_lists_omit_are_named(tmp_path, clean):
     root = listed(tree(tmp_path / "data", CLASS_FOLDERS.format), CLASS_FOLDERS + " {number}")
     header = load(write_files(root, {"images/art/dog/x.png": noise(999)})).header

@@ -50,13 +50,23 @@ def listed_images(path: Path) -> Iterator[Path]:
     """Those that an import of this file or folder may read, wherever they lie."""
     if path.is_dir():
         tree = Tree.walk(path)
-        root, files = path, [*filter(is_index, tree.with_suffix(*CSV_SUFFIXES))]
+        root, files = path, indexes_among(tree.files)
         files += [file for file in standard_files(tree) if file not in files]
     else:
         root, files = path.parent, [path] if path.suffix.lower() in TEXT_SUFFIXES else []
     for file in files:
         with suppress(UserError):  # the import will say what is wrong, if it needs this file
             yield from read_sheet(file).table(root).images()
+
+
+def indexes_among(files: list[Path]) -> list[Path]:
+    """The CSVs and JSON lines that have paths and labels."""
+    return [
+        file
+        for file in files
+        if (file.suffix.lower() in CSV_SUFFIXES and is_index(file))
+        or (file.suffix.lower() in JSON_LINES_SUFFIXES and _has_labels(file))
+    ]
 
 
 def standard_files(tree: Tree) -> list[Path]:
@@ -89,7 +99,8 @@ def _is_metadata(file: Path) -> bool:
 def _has_labels(file: Path) -> bool:
     """Metadata may hold only captions. If it is unreadable, its reader is to say why."""
     try:
-        return are_labelling(read_sheet(file).titles)
+        sheet = read_sheet(file)
+        return are_labelling(sheet.titles) and bool(sheet.column("label") or sheet.column("name"))
     except UserError:
         return b"label" in _start_of(file)
 
@@ -112,11 +123,12 @@ def _named_after_folders(tables: list[Table[Path]]) -> list[Table[Path]]:
         for image, label in zip(table.images(), table.class_names, strict=True):
             labels_in[image.parent.name].add(label)
     labels = set().union(*labels_in.values())
-    if labels == {None} and not set(labels_in) <= set(SPLIT_NAMES):
+    are_lists = all(table.file.suffix.lower() == ".txt" for table in tables)
+    if are_lists and labels == {None} and not set(labels_in) <= set(SPLIT_NAMES):
         return [replace(t, class_names=[image.parent.name for image in t.images()]) for t in tables]
     # A flat folder, such as ImageNet's `val`, may hold images of all the classes.
     pure = [(label, name) for name, held in labels_in.items() if len(held) == 1 for label in held]
-    name_of = {label: name for label, name in pure if label}
+    name_of: dict[str | None, str] = {label: name for label, name in pure if label}
     if are_numbers(labels) and sum(bool(n) for n, _ in pure) == len(name_of) == len(
         labels - {None}
     ):

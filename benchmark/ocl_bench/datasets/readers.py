@@ -12,6 +12,7 @@ from ocl_bench.datasets.folders import read_folders
 from ocl_bench.datasets.label_files import (
     SPREADSHEET_SUFFIXES,
     TEXT_SUFFIXES,
+    indexes_among,
     possible_label_files,
     read_label_files,
     read_sheet,
@@ -66,9 +67,9 @@ def _read_images(tree: Tree) -> Source:
     """They are labelled by their folders, or by files beside them."""
     standard, possible = standard_files(tree), possible_label_files(tree)
     possible += [file for file in standard if file not in possible]
-    indexes = [f for f in possible if f.suffix.lower() in CSV_SUFFIXES and is_index(f)]
+    indexes = indexes_among(possible)
     # Without class folders, a CSV goes before text lists, because it can hold more.
-    chosen = indexes if indexes and not any(f.suffix != ".txt" for f in standard) else standard
+    chosen = indexes if indexes and all(f.suffix.lower() == ".txt" for f in standard) else standard
     try:
         folders = read_folders(tree)
     except UserError as error:
@@ -129,7 +130,9 @@ def _tables_to_prefer(tree: Tree, files: list[Path], folders: Source) -> list[Ta
     domain_of = dict(zip(_places(folders), (sample.domain for sample in folders), strict=True))
     named = set(_real(image for table in tables for image in table.images()))
     adds_a_split = _has_test(samples) and not _has_test(folders)
-    if not (named >= domain_of.keys() or adds_a_split or _is_mixed(_labels_by_folder(tables))):
+    if _is_mixed(_labels_by_folder(tables)):  # then the folders are shards, at every level
+        return tables
+    if not (named >= domain_of.keys() or adds_a_split):
         return None
     if any(table.domains for table in tables) or not named <= domain_of.keys():
         return tables

@@ -20,6 +20,9 @@ _COLUMNS = {
     "split": ("split",),
 }
 _PATHS_PROBED = 50
+_NUMBER = re.compile(r"-?\d[\d.,\s]*(e[-+]\d+)?", re.IGNORECASE)  # as a spreadsheet formats it
+_SPREADSHEET_ERROR = re.compile(r"#(N/A|DIV/0!|NAME\?|(NULL|NUM|REF|VALUE)!)")
+_NOT_A_NUMBER = ("nan", "inf", "n/a", "null")  # among words, these may be classes
 
 
 @dataclass(frozen=True)
@@ -64,10 +67,10 @@ class Sheet:
                 raise UserError(
                     f"{self.place_of(row)} repeats the image of line {self.lines[first]}. Keep one."
                 )
-        labels, names = self.column("label") or blank, self.column("name")
+        labels, names = _without_gaps(self.column("label") or blank), self.column("name")
         numbers = None
-        if names and names != labels and are_numbers(labels):
-            labels, numbers = names, labels  # words, which the CLIP methods can read
+        if names and are_numbers(labels) and names != self.column("label"):
+            labels, numbers = _without_gaps(names), labels  # words, which the CLIP methods can read
         return Table(
             self.file,
             lambda: images,
@@ -112,8 +115,18 @@ def are_labelling(titles: list[str]) -> bool:
 
 
 def are_numbers(labels: Iterable[str | None]) -> bool:
-    """Whole numbers, as pandas may write them too. Empty cells do not count."""
-    return all(re.fullmatch(r"-?\d+(\.0)?", label) for label in set(labels) if label)
+    """Empty cells do not count."""
+    return all(_NUMBER.fullmatch(label) for label in set(labels) if label)
+
+
+def _without_gaps(labels: list[str | None]) -> list[str | None]:
+    """A program's mark for a missing value is an empty cell, not a class."""
+    found = set(filter(None, labels))
+    gaps = set(filter(_SPREADSHEET_ERROR.fullmatch, found))
+    marks = {label for label in found if label.lower() in _NOT_A_NUMBER}
+    if are_numbers(found - gaps - marks):
+        gaps |= marks
+    return [None if label in gaps else label for label in labels]
 
 
 def _implied_splits(

@@ -91,13 +91,19 @@ def distinct_names(kind: str, names: Iterable[str]) -> tuple[str, ...]:
     for name in sorted(found):
         if re.search("[\ud800-\udfff]", name):  # how Python carries undecodable bytes
             raise UserError(f"Among the {kind}, the name {name!a} is not UTF-8. Rename it.")
-        other = spellings.setdefault(name.strip().casefold(), name)
+        other = spellings.setdefault(_as_it_reads(name), name)
         if other != name:
             raise UserError(
-                f"The {kind} '{other}' and '{name}' differ only in letter case or spaces. "
+                f"The {kind} {other!r} and {name!r} differ only in letter case, spaces or form. "
                 "Spell them alike if they are one, or more differently if they are two."
             )
     return tuple(spellings.values())
+
+
+def _as_it_reads(name: str) -> str:
+    """Without what a person would overlook: case, width, invisible characters, the .0 of 1.0."""
+    words = unicodedata.normalize("NFKC", name).casefold().split()
+    return re.sub(r"^(\d+)\.0+$", r"\1", "".join(filter(str.isprintable, " ".join(words))))
 
 
 def some_of(names: Iterable[str]) -> str:

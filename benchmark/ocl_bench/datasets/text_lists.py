@@ -40,5 +40,5 @@ def _is_header(line: str) -> bool:
 
 def _is_several(label: str, separator: str) -> bool:
     """Whether it is really several columns, such as a label and a box."""
-    marks = {"\t", *separator} - {" "}
+    marks = {"\t", *separator.strip()} - {" "}
     return not marks.isdisjoint(label) or bool(re.search(r"(^| )[-.\d]+[ ,]+[-.\d]+$", label))
