@@ -47,7 +47,7 @@ def read_label_files(root: Path, files: list[Path]) -> list[Table[Path]]:
 
 
 def listed_images(path: Path) -> Iterator[Path]:
-    """Those that an import of this file or folder may read, wherever they lie."""
+    """Those that an import of this file or folder may read, and that a walk may not meet."""
     if path.is_dir():
         tree = Tree.walk(path)
         root, files = path, indexes_among(tree.files)
@@ -56,7 +56,11 @@ def listed_images(path: Path) -> Iterator[Path]:
         root, files = path.parent, [path] if path.suffix.lower() in TEXT_SUFFIXES else []
     for file in files:
         with suppress(UserError):  # the import will say what is wrong, if it needs this file
-            yield from read_sheet(file).table(root).images()
+            images = read_sheet(file).table(root).images()
+            # All of a CSV's count, since the listings that stores remember were made so.
+            if path.is_dir() and file.suffix.lower() not in CSV_SUFFIXES:
+                images = [i for i in images if ".." in i.parts or not i.is_relative_to(path)]
+            yield from images
 
 
 def indexes_among(files: list[Path]) -> list[Path]:
