@@ -123,6 +123,10 @@ def eurosat(rows, _):
     return {"EuroSAT.zip": zipped(files)}
 
 
+def cifar10(rows, _):
+    return shards(rows, ["airplane", "automobile"], {"train": 1, "test": 1})
+
+
 def sun397(rows, _):
     return shards(rows, ["abbey", "church outdoor"], {"train": 18, "test": 18})
 
@@ -295,10 +299,10 @@ def ucf101(rows, _):
         listed = []
         for folder, name in classes.items():
             for file in (f"v_{folder}_g{g:02}_c{c:02}.avi" for g in groups for c in (1, 2)):
-                videos[f"UCF101/{file}"] = clip(rows.pixels(split, name, size=(32, 32)))
+                videos[f"UCF-101/{folder}/{file}"] = clip(rows.pixels(split, name, size=(32, 32)))
                 listed.append(f"{folder}/{file.replace('Handstand', 'HandStand')}{label}")
         lists[f"ucfTrainTestlist/{split}list01.txt"] = text(*listed, end="\r\n")
     return {
-        "UCF101_videos.zip": zipped(videos),
+        "UCF-101.zip": zipped(videos),
         "UCF101TrainTestSplits-RecognitionTask.zip": zipped(lists),
     }

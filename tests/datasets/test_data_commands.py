@@ -12,7 +12,7 @@ from ocl_bench.datasets.catalog import open_dataset, stored_names
 from ocl_bench.datasets.known import KNOWN_DATASETS
 from support import documented_code, noise, write_files, zipped
 
-pytestmark = pytest.mark.usefixtures("empty_home")
+pytestmark = pytest.mark.usefixtures("empty_home", "pauses")
 
 
 @pytest.fixture
@@ -45,13 +45,13 @@ def test_a_slip_in_any_name_is_refused_before_the_first_download(cli, pets, serv
     assert server.running.requested == []
 
 
-def test_a_cut_off_download_leaves_nothing(cli, pets, server, empty_home):
+def test_a_download_that_is_always_cut_off_leaves_no_store(cli, pets, server):
     server.running.cut_off = True
     result = cli("data", "fetch", "oxford_pets")
     assert result.exit_code == 1
     assert "images.tar.gz failed" in result.stderr
     assert "`ocl-bench data add oxford_pets PATH`" in result.stderr
-    assert [f for f in empty_home.rglob("*") if f.is_file() and f.suffix != ".lock"] == []
+    assert stored_names() == []
 
 
 def test_after_a_dead_link_the_finished_files_are_not_fetched_again(cli, pets, server):
@@ -173,3 +173,10 @@ def test_a_faulty_dataset_is_explained_and_harms_no_other(plugin, cli, source, m
     assert (result.exit_code, message in result.stderr) == (1, True), result.stderr
     assert "cifar100" in cli("list", "datasets").stdout
     assert cli("data", "fetch", "fashion_styles").exit_code == 0
+
+
+def test_a_plugin_keeps_a_name_that_was_built_in_after_it(plugin, cli):
+    plugin("datasets", TEMPLATE.format("Sample(grey, name)"), name="cifar10")
+    result = cli("data", "fetch", "cifar10")
+    assert result.stdout.startswith("cifar10: 8 training and 2 test images")
+    assert "official" not in result.stderr

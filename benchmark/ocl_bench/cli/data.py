@@ -2,14 +2,24 @@
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from ocl_bench.cli import options
 
 if TYPE_CHECKING:
+    from ocl_bench.datasets.hub.reference import Reference
     from ocl_bench.datasets.store import Dataset
+
+
+class _PathOrHub(options.UserPath):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        from ocl_bench.datasets.hub.reference import Reference, hint_on, is_on_hub
+
+        if is_on_hub(value) or (":" in value and hint_on(value)):
+            return Reference.parse(value)
+        return super().convert(value, param, ctx)
 
 
 @click.group()
@@ -21,26 +31,35 @@ def data() -> None:
 @click.argument("names", metavar="NAME...", nargs=-1, required=True)
 @click.option("--replace", is_flag=True, help="Fetch it again, in place of what is stored.")
 def fetch(names: tuple[str, ...], replace: bool) -> None:
-    """Download and import datasets of `ocl-bench list datasets`."""
+    """Download and import datasets.
+
+    NAME is one of `ocl-bench list datasets`, or hf:OWNER/NAME[/CONFIGURATION][@REVISION] for a
+    dataset on the Hugging Face Hub.
+    """
     from ocl_bench.datasets.catalog import fetch_dataset, stored_names
+    from ocl_bench.datasets.hub.reference import Reference, hint_on, is_on_hub
     from ocl_bench.datasets.known import find_spec
 
     for name in set(names).difference(stored_names()):  # a slip should not wait for a download
-        find_spec(name)
+        if is_on_hub(name) or hint_on(name):
+            Reference.parse(name)
+        else:
+            find_spec(name)
     for name in names:
         _summarise(fetch_dataset(name, replace=replace))
 
 
 @data.command()
 @click.argument("name")
-@click.argument("path", type=options.UserPath(exists=True))
+@click.argument("path", type=_PathOrHub(exists=True))
 @click.option("--replace", is_flag=True, help="Replace other data stored under NAME.")
-def add(name: str, path: Path, replace: bool) -> None:
-    """Import a local copy of a known dataset, or a new one.
+def add(name: str, path: "Path | Reference", replace: bool) -> None:
+    """Import a copy of a known dataset, or a new one.
 
     PATH is a tree of [split/][domain/]class/image, a CSV of path,label[,domain][,split], Parquet
     files, or a zip or tar of any of them. For a known dataset it may also be a folder with the
-    official files, packed or not. It is only read.
+    official files, packed or not. It is only read. It may also be hf:OWNER/NAME, a dataset on the
+    Hugging Face Hub.
     """
     from ocl_bench.datasets.catalog import add_dataset
 
@@ -48,7 +67,7 @@ def add(name: str, path: Path, replace: bool) -> None:
 
 
 @data.command()
-@click.argument("dataset", metavar="NAME|PATH")
+@click.argument("dataset", metavar="NAME|PATH|hf:OWNER/NAME")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def info(dataset: str, as_json: bool) -> None:
     """Show a dataset's counts by split, class and domain. Downloads nothing."""

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from ocl_bench.datasets.official import (
+    cifar10,
     cifar100,
     core50,
     digits,
@@ -17,6 +18,7 @@ from ocl_bench.plugins import find_plugin, plugins_of
 
 KNOWN_DATASETS = {
     "caltech101": general.CALTECH101,
+    "cifar10": cifar10.CIFAR10,
     "cifar100": cifar100.CIFAR100,
     "clear100": domains.CLEAR100,
     "core50": core50.CORE50,
@@ -45,6 +47,13 @@ KNOWN_DATASETS = {
     "tiny_imagenet": general.TINY_IMAGENET,
     "ucf101": ucf101.UCF101,
 }
+# Built in after plugins could take these names, so such a plugin keeps its name.
+_ADDED_LATER = {"cifar10"}
+
+
+def built_in(name: str) -> KnownDataset | None:
+    is_taken = name in _ADDED_LATER and name in plugins_of("dataset")
+    return None if is_taken else KNOWN_DATASETS.get(name)
 
 
 def declared_names() -> set[str]:
@@ -52,7 +61,7 @@ def declared_names() -> set[str]:
 
 
 def find_spec(name: str) -> DatasetSpec:
-    plugin = find_plugin("dataset", name, KNOWN_DATASETS)
+    plugin = find_plugin("dataset", name, list(filter(built_in, KNOWN_DATASETS)))
     if plugin is None:
         return KNOWN_DATASETS[name]
     spec = plugin.load()

@@ -37,19 +37,30 @@ def forget(store: Path) -> None:
     _memo(store).unlink(missing_ok=True)
 
 
+def path_of(store: Path) -> Path | None:
+    remembered = _remembered(store)
+    return remembered[0] if remembered else None
+
+
 def changed_origin(store: Path) -> Path | None:
     """The path that the store was imported from, if it is still there and has changed since."""
-    try:
-        name, listing = json.loads(_memo(store).read_bytes())
-    except (OSError, ValueError):
+    if (remembered := _remembered(store)) is None:
         return None
-    path = Path(name)
+    path, listing = remembered
     try:
         return path if path.exists() and listing_of(path) != listing else None
     except PermissionError:  # another user imported it into a shared store
         return None
     except (OSError, UserError):
         return path
+
+
+def _remembered(store: Path) -> tuple[Path, str] | None:
+    try:
+        name, listing = json.loads(_memo(store).read_bytes())
+    except (OSError, ValueError):
+        return None
+    return Path(name), listing
 
 
 def _memo(store: Path) -> Path:

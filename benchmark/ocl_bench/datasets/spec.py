@@ -6,8 +6,8 @@ from importlib.util import find_spec
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote, urlsplit
 
-from ocl_bench.datasets.source import Sample
-from ocl_bench.datasets.store import StoreHeader
+from ocl_bench.datasets.source import Sample, split_mentioned
+from ocl_bench.datasets.tree import search
 from ocl_bench.errors import UserError
 
 Reader = Callable[[Path], Iterable[Sample]]
@@ -49,13 +49,19 @@ class DatasetSpec:
     def downloads(self) -> Sequence[Download]:
         return () if isinstance(self.source, Path) else self.source
 
+    def reader_for(self, root: Path) -> Reader | None:
+        """None if this copy is to be read as a user's own images are."""
+        return self.read
+
 
 @dataclass(frozen=True, kw_only=True)
 class KnownDataset(DatasetSpec):
     """A built-in dataset, with what is known of its official data."""
 
+    fallback: Sequence[Download] = ()  # the same data from another host, for when `source` fails
     # A path that only the layout of `read` has. Without it, a copy is read as a user's own data.
     landmark: str | None = None
+    is_layout: Callable[[Path], bool] | None = None  # where no one path tells
     has_split: bool = True  # if not, a copy that someone has split is read as their own data too
     inner_archive: str | None = None
     parts: tuple[str, ...] = ()  # other datasets, of which this is the union
@@ -65,7 +71,22 @@ class KnownDataset(DatasetSpec):
     test_count: int | None = None  # of an official split
     stored_side: int = 224  # of the official images, once in the store
     fingerprint: str | None = None
-    domain_names: tuple[str, ...] = ()  # where they are distinctive
+    domain_names: tuple[str, ...] = ()
+    test_domains: tuple[str, ...] = ()  # if whole domains are the test split
+    is_known_by_domains: bool = False  # their names are distinctive enough to identify a copy
+    class_names: tuple[str, ...] = ()  # with which a copy that lacks domains is still recognised
+
+    @property
+    def downloads(self) -> Sequence[Download]:
+        return [*super().downloads, *self.fallback]
+
+    def reader_for(self, root: Path) -> Reader | None:
+        if self.landmark is None:
+            return self.read if self.is_layout is None or self.is_layout(root) else None
+        if (found := search(root, self.landmark)) is None:
+            return None
+        is_split = any(map(split_mentioned, found.relative_to(root).parts))
+        return self.read if self.has_split or not is_split else None
 
     def require_extra(self) -> None:
         if self.needs and find_spec(self.needs[0]) is None:
@@ -82,22 +103,3 @@ class KnownDataset(DatasetSpec):
                 f"Importing {self.title} needs {needed / 1e9:.1f} GB besides its download, and the "
                 f"disk has {free_bytes / 1e9:.1f} GB free. Set OCL_BENCH_HOME to a larger one."
             )
-
-    def matches(self, header: StoreHeader) -> bool:
-        """Whether a store holds this dataset, or a version of it."""
-        return header.fingerprint == self.fingerprint or header.domain_names == self.domain_names
-
-    def departure(self, header: StoreHeader) -> str | None:
-        """A sentence on how a stored copy differs from the official data, if it visibly does."""
-        count = header.train_count + header.test_count
-        if self.image_count not in (None, count):
-            difference = f"it has {count:,} images, not {self.image_count:,}"
-        elif self.test_count not in (None, header.test_count):
-            difference = f"it has {header.test_count:,} test images, not {self.test_count:,}"
-        elif (header.height, header.width) != (self.stored_side, self.stored_side):
-            difference = f"its images are {header.width} × {header.height} pixels"
-        elif self.fingerprint not in (None, header.fingerprint):
-            difference = "its pixels, class names or split differ"
-        else:
-            return None
-        return f"This is not the official {self.title}: {difference}."

@@ -82,4 +82,5 @@ IDIGITS = KnownDataset(
     read=_read,
     landmark="synth_train.pt",
     stored_side=32,
+    domain_names=("1_mnist", "2_svhn", "3_mnist_m", "4_syn_digits"),
 )

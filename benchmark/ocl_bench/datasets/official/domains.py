@@ -37,6 +37,7 @@ CLEAR100 = KnownDataset(
     ],
     read=_read_clear100,
     landmark="labeled_images",
+    domain_names=tuple(map(str, range(2005, 2015))),
 )
 
 # The official copies of these two are on Google Drive, which limits scripted downloads.
@@ -53,6 +54,8 @@ PACS = KnownDataset(
     ],
     image_count=9_991,
     domain_names=("art_painting", "cartoon", "photo", "sketch"),
+    is_known_by_domains=True,
+    class_names=("dog", "elephant", "giraffe", "guitar", "horse", "house", "person"),
 )
 
 OFFICE_HOME = KnownDataset(
@@ -68,6 +71,7 @@ OFFICE_HOME = KnownDataset(
     ],
     image_count=15_588,
     domain_names=("Art", "Clipart", "Product", "Real World"),
+    is_known_by_domains=True,
 )
 
 _DOMAINNET_MD5 = {
@@ -95,7 +99,7 @@ _DOMAINNET_MD5 = {
 def _read_domainnet(root: Path) -> list[Sample]:
     """The lists decide, for the folders hold further images."""
     samples = []
-    for domain in ("clipart", "infograph", "painting", "quickdraw", "real", "sketch"):
+    for domain in DOMAINNET.domain_names:
         for split in SPLITS:
             paths = list(pairs(find(root, f"{domain}_{split}.txt")))  # domain/class/x.jpg
             base = find(root, paths[0]).parents[2]
@@ -114,4 +118,5 @@ DOMAINNET = KnownDataset(
     landmark="clipart_train.txt",
     image_count=586_575,
     test_count=176_743,
+    domain_names=("clipart", "infograph", "painting", "quickdraw", "real", "sketch"),
 )

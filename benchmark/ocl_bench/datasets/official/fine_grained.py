@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from ocl_bench.datasets.official.reading import pairs, through_torchvision
+from ocl_bench.datasets.official.reading import pairs, through_torchvision, undoubled
 from ocl_bench.datasets.source import Sample
 from ocl_bench.datasets.spec import Download, KnownDataset, on_hub
 from ocl_bench.datasets.tree import find
@@ -13,9 +13,10 @@ from ocl_bench.datasets.tree import find
 def _read_cub200(root: Path) -> list[Sample]:
     flags = find(root, "train_test_split.txt")
     is_training, base = pairs(flags), flags.parent
+    images = undoubled(base / "images")
     return [
         Sample(
-            base / "images" / path,  # 001.Black_footed_Albatross/x.jpg
+            images / path,  # 001.Black_footed_Albatross/x.jpg
             class_name=Path(path).parent.name.partition(".")[2],
             split="train" if is_training[number] == "1" else "test",
         )

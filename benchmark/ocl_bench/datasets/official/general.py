@@ -7,7 +7,7 @@ from pathlib import Path
 from PIL import Image
 
 from ocl_bench.datasets.images import derived, open_rgb
-from ocl_bench.datasets.official.reading import class_folders, lines, pairs
+from ocl_bench.datasets.official.reading import class_folders, lines, pairs, undoubled
 from ocl_bench.datasets.source import SPLITS, Sample
 from ocl_bench.datasets.spec import Download, KnownDataset, on_hub
 from ocl_bench.datasets.tree import find, images_in
@@ -22,7 +22,7 @@ def _read_tiny_imagenet(root: Path) -> list[Sample]:
     return [
         Sample(file, name, split="train")
         for wnid, name in names.items()
-        for file in images_in(base / "train" / wnid)
+        for file in images_in(undoubled(base / "train") / wnid)
     ] + [
         Sample(file, names[annotations[file.name].split()[0]], split="test")
         for file in images_in(base / "val")

@@ -1,5 +1,7 @@
-"""The two ways in which most official layouts are read: lists of files, and torchvision."""
+"""The ways in which most official layouts are read: lists of files, pickles and torchvision."""
 
+import hashlib
+import pickle
 import re
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -9,6 +11,7 @@ from typing import Any
 
 from ocl_bench.datasets.source import Sample, Split
 from ocl_bench.datasets.tree import find, images_in
+from ocl_bench.errors import UserError
 
 
 def lines(file: Path) -> list[str]:
@@ -24,13 +27,31 @@ def class_folders(folder: Path, domain: str = "", split: Split | None = None) ->
     return [Sample(file, file.parent.name, domain, split) for file in images_in(folder)]
 
 
+def undoubled(path: Path) -> Path:
+    """Unpacking into a folder of the archive's name doubles it: `cars_train/cars_train/`."""
+    return undoubled(path / path.name) if (path / path.name).is_dir() else path
+
+
+def unpickle(file: Path, md5: str, title: str) -> Any:
+    content = file.read_bytes()
+    # Unpickling runs code, so only the official bytes get that far.
+    if hashlib.md5(content, usedforsecurity=False).hexdigest() != md5:
+        raise UserError(f"{file} is not the official {title} file: its checksum differs.")
+    return pickle.loads(content, encoding="latin1")
+
+
+def cifar_samples(rows: Any, labels: list[int], names: list[str], split: Split) -> list[Sample]:
+    images = rows.reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
+    return [Sample(image, names[n], split=split) for image, n in zip(images, labels, strict=True)]
+
+
 @contextmanager
 def torchvision_root(root: Path, folder: str, names: tuple[str, ...]) -> Iterator[Path]:
     """Links to these files below `root`, in the `folder` where torchvision looks for them."""
     with tempfile.TemporaryDirectory() as temporary:
         Path(temporary, folder).mkdir(parents=True, exist_ok=True)
         for name in names:
-            found = find(root, name).absolute()
+            found = undoubled(find(root, name)).absolute()
             Path(temporary, folder, found.name).symlink_to(found, found.is_dir())
         yield Path(temporary)
 

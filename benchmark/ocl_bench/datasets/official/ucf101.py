@@ -8,9 +8,13 @@ from PIL import Image
 from ocl_bench.datasets.images import derived
 from ocl_bench.datasets.official.reading import lines
 from ocl_bench.datasets.source import SPLITS, Sample
-from ocl_bench.datasets.spec import Download, KnownDataset
+from ocl_bench.datasets.spec import Download, KnownDataset, on_hub
 from ocl_bench.datasets.tree import Tree, find
 from ocl_bench.errors import UserError
+
+_MIRROR = "quchenyuan/UCF101-ZIP"
+_LISTS = "UCF101TrainTestSplits-RecognitionTask.zip"
+_LISTS_SHA256 = "5c0d1a53b8ed364a2ac830a73f405e51bece7d98ce1254fd19ed4a36b224bd27"
 
 
 def _read(root: Path) -> list[Sample]:
@@ -57,10 +61,17 @@ UCF101 = KnownDataset(
     title="UCF-101",
     credit="Soomro, Zamir and Shah, 2012",
     source=[
-        Download(
-            "https://www.crcv.ucf.edu/data/UCF101/UCF101TrainTestSplits-RecognitionTask.zip",
-            "sha256:5c0d1a53b8ed364a2ac830a73f405e51bece7d98ce1254fd19ed4a36b224bd27",
+        on_hub(_MIRROR, "main", _LISTS, _LISTS_SHA256),  # pinned by their checksum alone
+        on_hub(
+            _MIRROR,
+            "04d4e5ca1dc93606cb58752b0c08331e598743a4",
+            "UCF-101.zip",
+            "eb77e54dfafd9c77e7b086f5e5ef7738cabd16a701b3f5c301a1f6c81fc4756e",
         ),
+    ],
+    fallback=[
+        # This host is reported to send an incomplete chain of certificates, which Python refuses.
+        Download(f"https://www.crcv.ucf.edu/data/UCF101/{_LISTS}", f"sha256:{_LISTS_SHA256}"),
         # A mirror, since the official archive is a RAR.
         Download(
             "https://storage.googleapis.com/thumos14_files/UCF101_videos.zip",

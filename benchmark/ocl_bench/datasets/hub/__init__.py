@@ -1,0 +1,1 @@
+"""Image datasets on the Hugging Face Hub, named as `hf:OWNER/NAME`."""
