@@ -1,17 +1,20 @@
 """`hf:OWNER/NAME`, against a mock of the Hugging Face Hub."""
 
+import io
 import json
 import shlex
 import shutil
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
+import pyarrow.parquet as pq
 import pytest
 from huggingface_hub import constants
 
 import ocl_bench
-from miniatures import parquet, under
+from miniatures import parquet, under, written
 from mock_hub import TOKEN
 from ocl_bench.datasets.catalog import add_dataset, notes_on, open_dataset
 from ocl_bench.datasets.hub import snapshot
@@ -46,6 +49,23 @@ SHARDS = {
     "data/test-00000-of-00001.parquet": TEST,
 }
 UNREAD = b"never to be downloaded"
+
+
+def renamed(content):
+    """Only the library's description of the columns says what they are."""
+    features = {"photo": {"_type": "Image"}, "species": {"_type": "ClassLabel", "names": NAMES}}
+    metadata = {"huggingface": json.dumps({"info": {"features": features}})}
+    table = pq.read_table(io.BytesIO(content)).rename_columns(list(features))
+    return written(partial(pq.write_table, table.replace_schema_metadata(metadata)))
+
+
+def with_metadata(name, write):
+    files = {}
+    for split, images in IMAGES.items():
+        files |= {f"{split}/{path[4:]}": pixels for path, pixels in images.items()}
+        rows = [{"file_name": path[4:], "label": path[:3]} for path in images]
+        files[f"{split}/{name}"] = write(rows)
+    return files
 
 
 def config(name="default", more=None, **splits):
@@ -125,20 +145,20 @@ LAYOUTS = {
         {f"part{n}.zip": zipped(dict(list(FOLDERS.items())[n::2])) for n in (0, 1)},
         None,
     ),
-    "a list of labels in each split": (
+    "columns of other names": (
         "",
-        {
-            f"{split}/{name}": content
-            for split, images in IMAGES.items()
-            for name, content in (
-                *((path[4:], pixels) for path, pixels in images.items()),
-                (
-                    "a.csv",
-                    "\n".join(["path,label", *(f"{p[4:]},{p[:3]}" for p in images)]).encode(),
-                ),
-            )
-        },
+        {"train.parquet": renamed(TRAIN), "test.parquet": renamed(TEST)},
         None,
+    ),
+    "metadata.jsonl": (
+        "",
+        with_metadata("metadata.jsonl", lambda rows: "\n".join(map(json.dumps, rows)).encode()),
+        None,
+    ),
+    "metadata.parquet": (
+        "",
+        with_metadata("metadata.parquet", lambda rows: parquet(rows, [])),
+        [config(train="train/**", test="test/**")],
     ),
 }
 
@@ -321,6 +341,7 @@ def test_info_and_list_download_nothing(fingerprint, mock_hub, cli):
     assert f"hf:lab/pets@{commit}" in cli("list", "datasets").stdout
 
 
+@pytest.mark.full
 def test_a_run_is_reported_repeated_and_verified_after_the_dataset_has_changed(
     mock_hub, cli, empty_home
 ):

@@ -96,7 +96,7 @@ def test_core50_holds_out_whole_recordings(tmp_path):
 
 
 def test_core50_is_also_added_as_class_folders_but_not_as_the_official_data(tmp_path):
-    files = {f"{s}/cup{n}/0.png": noise(n + len(s)) for s in ("train", "test") for n in (1, 2)}
+    files = {f"{s}/cup{n}/0.png": noise(n + 9 * len(s)) for s in ("train", "test") for n in (1, 2)}
     dataset = add_dataset("core50", write_files(tmp_path / "copy", files))
     assert dataset.header.class_names == ("cup1", "cup2")
     assert notes_on(dataset) == ("This is not the official CORe50: its images have no domains.",)

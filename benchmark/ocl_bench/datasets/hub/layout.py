@@ -23,7 +23,7 @@ Files = dict[PurePosixPath, File]
 Splits = dict[str, Files]
 
 _DEFAULT = "default"
-LABEL_SUFFIXES = (".csv", ".tsv", ".jsonl", ".txt")
+_LIST_SUFFIXES = (".csv", ".tsv", ".jsonl", ".txt")
 _SHARD = re.compile(r"(.+)-\d{5}-of-\d{5}.*")
 
 
@@ -74,13 +74,18 @@ def splits_of(repository: Repository) -> Splits:
         raise UserError(
             f"The card of {repository.reference} lists the split '{empty[0]}', which has no data."
         )
-    if list(splits) == [""] and all(map(is_parquet, splits[""])):
+    if list(splits) == [""] and all(map(is_shard, splits[""])):
         return _split_by_path(splits[""])
     return splits
 
 
-def is_parquet(path: PurePosixPath) -> bool:
-    return path.suffix.lower() in PARQUET_SUFFIXES
+def is_shard(path: PurePosixPath) -> bool:
+    return path.suffix.lower() in PARQUET_SUFFIXES and not is_list(path)
+
+
+def is_list(path: PurePosixPath) -> bool:
+    """Whether it may hold the labels of image files."""
+    return path.suffix.lower() in _LIST_SUFFIXES or path.name == "metadata.parquet"
 
 
 def is_image(path: PurePosixPath) -> bool:
@@ -115,7 +120,7 @@ def _inferred(repository: Repository) -> Splits:
     everything = _data_among({file.path: file for file in repository.files})
     folders: dict[str, Files] = defaultdict(dict)
     for path, file in everything.items():
-        parts = list(takewhile(_is_no_split, path.parent.parts)) if is_parquet(path) else []
+        parts = list(takewhile(_is_no_split, path.parent.parts)) if is_shard(path) else []
         folders[".".join(parts) or _DEFAULT][path.relative_to(PurePosixPath(*parts))] = file
     return {"": folders[_chosen(repository, list(folders) or [_DEFAULT], _DEFAULT)]}
 
@@ -153,11 +158,11 @@ def _matching(files: list[File], patterns: list[str]) -> Files:
 
 def _data_among(files: Files) -> Files:
     """Parquet files, or images and their labels. Beside the data lie banners and indexes."""
-    shards = {path: file for path, file in files.items() if is_parquet(path)}
+    shards = {path: file for path, file in files.items() if is_shard(path)}
     images = {p: file for p, file in files.items() if is_image(p) or is_archive(p.name)}
     if sum(f.size for f in shards.values()) >= sum(f.size for f in images.values()):
         return shards
-    return images | {p: file for p, file in files.items() if p.suffix.lower() in LABEL_SUFFIXES}
+    return images | {p: file for p, file in files.items() if is_list(p)}
 
 
 def _split_by_path(shards: Files) -> Splits:

@@ -1,5 +1,6 @@
 """Download the training and test files of a repository, as a folder that our readers take."""
 
+import json
 import math
 import shutil
 from pathlib import Path, PurePosixPath
@@ -9,11 +10,11 @@ from rich.filesize import decimal
 
 from ocl_bench.datasets.archives import is_archive
 from ocl_bench.datasets.hub.layout import (
-    LABEL_SUFFIXES,
     Files,
     Splits,
     is_image,
-    is_parquet,
+    is_list,
+    is_shard,
     splits_of,
     without_split_folders,
 )
@@ -38,7 +39,7 @@ def download_snapshot(repository: Repository, folder: Path) -> tuple[str, ...]:
     _require_room(repository, folder, [f for target, f in targets.items() if not target.exists()])
     size = decimal(sum(file.size for file in files.values()))
     say(f"Downloading {counted(len(files), 'file')} ({size}) of {repository.pinned}")
-    if shard := next((target for target in targets if is_parquet(PurePosixPath(target))), None):
+    if shard := next((target for target in targets if is_shard(PurePosixPath(target))), None):
         # A dataset of text, or without labels, is refused after one file and not after all.
         repository.download({shard: targets.pop(shard)})
         read_parquet(folder, [shard])
@@ -77,7 +78,7 @@ def _below(split: str, files: Files) -> Files:
 def _has_labels(repository: Repository, files: Files, folder: Path) -> bool:
     """Many test splits, such as ImageNet's, are published without."""
     first = next(iter(files))
-    if not is_parquet(first):
+    if not is_shard(first):
         return any(len(p.parts) > 2 or is_archive(p.name) or _lists_labels(p) for p in files)
     repository.download({folder / first: files[first]})
     if _is_unlabelled(folder / first):
@@ -88,7 +89,11 @@ def _has_labels(repository: Repository, files: Files, folder: Path) -> bool:
 
 def _is_unlabelled(shard: Path) -> bool:
     try:
-        columns = [name for name in pq.read_schema(shard).names if name.lower() in LABEL_COLUMNS]
+        schema = pq.read_schema(shard)
+        described = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
+        features = described.get("info", {}).get("features", {})
+        columns = [name for name in schema.names if name.lower() in LABEL_COLUMNS]
+        columns = columns or [name for name in schema.names if "names" in features.get(name, ())]
         labels = pq.read_table(shard, columns=columns, partitioning=None).to_pydict()
     except (OSError, ValueError):
         return False  # the reader will say what is wrong
@@ -113,7 +118,7 @@ def _outside_classes(files: Files) -> Files:
 def _lists_labels(path: PurePosixPath) -> bool:
     if path.suffix.lower() == ".txt":  # `train.txt` does, and `LICENSE.txt` does not
         return split_mentioned(path.name) is not None
-    return path.suffix.lower() in LABEL_SUFFIXES
+    return is_list(path)
 
 
 def _require_room(repository: Repository, folder: Path, files: list[File]) -> None:
