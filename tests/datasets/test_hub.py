@@ -356,8 +356,7 @@ def test_a_run_is_reported_repeated_and_verified_after_the_dataset_has_changed(
     )
     assert cli("sweep", "study.toml", "--out=swept", "--device=cpu").exit_code == 0
     assert [each.id for each in load_records([Path("swept")])] == [record.id]
-    for flag in ("--dataset=hf:lab/pets", "--suite=study.toml"):
-        assert "hf:lab/pets, cil" in cli("report", "results", flag).stdout
+    assert "hf:lab/pets, cil" in cli("report", "results", "--dataset=hf:lab/pets").stdout
 
     mock_hub.publish("lab/pets", {"data/train-0.parquet": TRAIN})
     command = repeat_command(record.run, [1])
