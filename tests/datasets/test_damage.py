@@ -144,3 +144,10 @@ def test_jpegs_in_version_1_are_guarded_from_their_first_reading(tmp_path, empty
     flip(store, place)
     with pytest.raises(UserError, match="damaged: an image does not match its checksum"):
         contents(open_dataset("mine"))
+
+
+def test_adding_the_same_data_again_mends_its_images(tmp_path):
+    dataset = add_dataset("mine", tree(tmp_path / "data"))
+    intact = contents(dataset)
+    flip(dataset.path, place_of_an_image(dataset))
+    assert contents(add_dataset("mine", tmp_path / "data")) == intact

@@ -170,3 +170,12 @@ def test_a_name_that_parquet_repeats_merges_no_labels(tmp_path):
         rows = [{"image": encoded(noise(5 * label + i)), "label": label} for i in range(5)]
         pq.write_table(pa.Table.from_pylist(rows, metadata=metadata), f"{tmp_path}/data/{label}.pq")
     assert load(tmp_path / "data").header.class_names == ("crane (0)", "crane (2)", "dog")
+
+
+@pytest.mark.parametrize("given", ["lists", "lists/train.txt"])
+def test_a_changed_image_of_a_list_is_noticed(tmp_path, given):
+    images = tree(tmp_path / "images", "{i}.png".format)
+    write_files(tmp_path, {"lists/train.txt": lines("../images/{i}.png {name}")})
+    before = load(tmp_path / given).header.fingerprint
+    write_files(images, {"3.png": noise(999)})
+    assert load(tmp_path / given).header.fingerprint != before

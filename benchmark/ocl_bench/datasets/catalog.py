@@ -108,11 +108,14 @@ def add_dataset(name: str, path: Path | Reference, *, replace: bool = False) -> 
         else:
             listing = origin.listing_of(path)
             imported = ingest(path, spec, work)
-        if replace or not store.exists():
-            imported.replace(store)
-        # Adding the same data again is harmless. Other data must not displace it unasked.
-        elif Dataset(name, imported).header.fingerprint != Dataset(name, store).header.fingerprint:
-            raise UserError(f"'{name}' already holds other data. Use another name, or --replace.")
+        # Adding the same data again renews its store. Other data must not displace it unasked.
+        if store.exists() and not replace:
+            old, new = (Dataset(name, file).header.fingerprint for file in (store, imported))
+            if old != new:
+                raise UserError(
+                    f"'{name}' already holds other data. Use another name, or --replace."
+                )
+        imported.replace(store)
         if isinstance(path, Reference):
             origin.forget(store)
         else:

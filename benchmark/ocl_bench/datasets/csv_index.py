@@ -8,7 +8,6 @@ from itertools import islice
 from pathlib import Path
 
 from ocl_bench.datasets.sheets import Sheet, are_labelling, as_titles, opened_as_text
-from ocl_bench.datasets.tables import Table
 from ocl_bench.datasets.tree import IMAGE_SUFFIXES
 from ocl_bench.errors import UserError, briefly
 
@@ -31,10 +30,6 @@ def is_index(file: Path) -> bool:
         return _find_header(file) is not None
     except UserError:
         return False
-
-
-def csv_table(file: Path) -> Table[Path]:
-    return csv_sheet(file).table(file.parent)
 
 
 def csv_sheet(file: Path) -> Sheet:

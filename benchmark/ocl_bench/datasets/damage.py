@@ -1,7 +1,7 @@
 """What to tell the user about a damaged store."""
 
-import json
 import shlex
+from contextlib import suppress
 from pathlib import Path
 
 from ocl_bench.errors import UserError
@@ -30,8 +30,9 @@ def remedy(store: Path) -> str:
 
 def source_of(store: Path) -> Path | None:
     """The path that a named store was imported from, if it is still there."""
-    try:
-        path = Path(json.loads(store.with_suffix(".origin").read_bytes())[0])
-        return path if path.exists() else None
-    except (OSError, ValueError):
-        return None
+    from ocl_bench.datasets.origin import path_of  # which imports the store
+
+    path = path_of(store)
+    with suppress(PermissionError):  # another user imported it into a shared store
+        return path if path and path.exists() else None
+    return None

@@ -1,11 +1,9 @@
 """Notice when the files behind an import have changed."""
 
 import json
-from contextlib import suppress
 from pathlib import Path
 
-from ocl_bench.datasets.csv_index import CSV_SUFFIXES, csv_table, is_index
-from ocl_bench.datasets.readers import is_csv
+from ocl_bench.datasets.label_files import listed_images
 from ocl_bench.datasets.tree import Tree
 from ocl_bench.errors import UserError
 from ocl_bench.files import atomic_path, hash_of
@@ -14,14 +12,7 @@ from ocl_bench.files import atomic_path, hash_of
 def listing_of(path: Path) -> str:
     """A hash of the names, sizes and times of all that an import of `path` reads."""
     path = path.resolve()
-    if path.is_dir():
-        tree = Tree.walk(path)
-        files, indexes = tree.files, list(filter(is_index, tree.with_suffix(*CSV_SUFFIXES)))
-    else:
-        files, indexes = [path], [path] if is_csv(path) else []
-    for index in indexes:
-        with suppress(UserError):  # the import will say what is wrong, if it needs this file
-            files = files + list(csv_table(index).images())
+    files = [*(Tree.walk(path).files if path.is_dir() else [path]), *listed_images(path)]
     # Unlike the time of writing, that of the last change survives no copy and no swap of names.
     stats = ((str(file), file.stat()) for file in files)
     return hash_of([(name, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in stats])

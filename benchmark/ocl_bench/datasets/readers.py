@@ -28,10 +28,6 @@ from ocl_bench.errors import UserError
 from ocl_bench.messages import say
 
 
-def is_csv(file: Path) -> bool:
-    return file.suffix.lower() in (*CSV_SUFFIXES, ".txt")
-
-
 def is_table(file: Path) -> bool:
     return file.suffix.lower() in (
         *TEXT_SUFFIXES,
