@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, replace
 from importlib import import_module
-from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from ocl_bench.backbones.weights import Weights
 from ocl_bench.errors import UserError, suggestion
+from ocl_bench.files import user_path
 
 if TYPE_CHECKING:
     from ocl_bench.backbones.backbone import Backbone
@@ -96,14 +96,14 @@ def find_backbone(name: str, weights: str | None = None) -> BackboneSpec:
         return spec
     if weights == "random":
         return replace(spec, weights="random")
-    path = Path(weights).expanduser()
+    path = user_path(weights)
     if not path.exists():
         raise UserError(f"--weights {weights} does not exist.")
     return replace(spec, weights=path)
 
 
 def _find_unregistered(name: str) -> BackboneSpec:
-    path = Path(name).expanduser()
+    path = user_path(name)
     folder = path.parent if path.name == "model.safetensors" else path
     if (folder / "config.json").is_file():
         return BackboneSpec(folder.resolve().name, "from_transformers", str(folder), weights=folder)

@@ -58,10 +58,12 @@ def _scenarios() -> Items:
 
 def _datasets() -> Items:
     from ocl_bench.datasets.catalog import stored_names
+    from ocl_bench.datasets.hub.stores import stored_references
     from ocl_bench.datasets.known import declared_names, find_spec
 
-    stored = stored_names()
-    titles = dict.fromkeys(stored, "added with `data add`")
+    titles = dict.fromkeys(stored_names(), "added with `data add`")
+    titles |= dict.fromkeys(stored_references(), "from the Hugging Face Hub")
+    stored = set(titles)
     for name, spec in _each_sound(sorted(declared_names()), find_spec):
         titles[name] = f"{spec.title} ({spec.credit})" if spec.credit else spec.title
     for name, title in sorted(titles.items()):

@@ -25,7 +25,9 @@ scenario = click.option("--scenario", required=True, help="See `ocl-bench list s
 track = click.option(
     "--track", help="paper, compact, lite or demo.  [default: paper on a GPU, else demo]"
 )
-dataset = click.option("--dataset", help="A registered name or a path.  [default: the track's]")
+dataset = click.option(
+    "--dataset", help="A registered name, a path, or hf:OWNER/NAME.  [default: the track's]"
+)
 backbone = click.option(
     "--backbone", help="See `ocl-bench list backbones`.  [default: the track's]"
 )

@@ -17,7 +17,7 @@ from ocl_bench.datasets.known import KNOWN_DATASETS, built_in, declared_names, f
 from ocl_bench.datasets.spec import DatasetSpec, KnownDataset
 from ocl_bench.datasets.store import Dataset
 from ocl_bench.errors import UserError, suggestion
-from ocl_bench.files import home
+from ocl_bench.files import home, user_path
 from ocl_bench.messages import say
 
 _NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
@@ -48,7 +48,7 @@ def open_dataset(name_or_path: str) -> Dataset:
     if is_on_hub(name_or_path) or _is_declared(name_or_path):
         return fetch_dataset(name_or_path)
     require_dataset(name_or_path)
-    return _open_path(Path(name_or_path).expanduser())
+    return _open_path(user_path(name_or_path))
 
 
 def require_dataset(name_or_path: str) -> None:
@@ -57,7 +57,7 @@ def require_dataset(name_or_path: str) -> None:
         Reference.parse(name_or_path)
         return
     names = {*declared_names(), *stored_names()}
-    if name_or_path in names or (name_or_path and Path(name_or_path).expanduser().exists()):
+    if name_or_path in names or (name_or_path and user_path(name_or_path).exists()):
         return
     raise UserError(
         f"The dataset '{name_or_path}' is neither a registered name nor an existing path."

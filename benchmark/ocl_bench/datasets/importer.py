@@ -20,13 +20,14 @@ from PIL import Image
 from rich.progress import track
 
 from ocl_bench.datasets.checksums import checksums_of, fingerprint_of
+from ocl_bench.datasets.class_names import corrections, notes_on_corrections
 from ocl_bench.datasets.colours import bits_in_use, is_nearly_black, scaled
 from ocl_bench.datasets.holdout import HELD_OUT_EVERY, Digests, every_fifth
 from ocl_bench.datasets.images import decode, resize
 from ocl_bench.datasets.source import Sample, Source, composed, distinct_names, some_of
 from ocl_bench.datasets.store import FORMAT_VERSION, StoreHeader
 from ocl_bench.errors import UserError
-from ocl_bench.files import atomic_path
+from ocl_bench.files import atomic_path, encodable
 from ocl_bench.messages import console
 from ocl_scenarios.labels import Ints
 
@@ -69,6 +70,7 @@ def import_source(source: Source, path: Path, *, as_published: bool = False) -> 
         if not as_published:
             notes += _scale_deep_images(entries, spill)
             notes += _notes_on_pixels(entries)
+        notes += _correct_names(entries)
         entries.sort()
         if entries and not any(entry.is_test for entry in entries):
             entries = sorted(_hold_out(entries))
@@ -125,6 +127,15 @@ def _notes_on_pixels(entries: list[_Entry]) -> tuple[str, ...]:
             "bits, scale them to their full range.",
         )
     return notes
+
+
+def _correct_names(entries: list[_Entry]) -> tuple[str, ...]:
+    """In place. A name's wording depends on the others, which are known only now."""
+    corrected = corrections({entry.class_name for entry in entries})
+    for row, entry in enumerate(entries):
+        if entry.class_name in corrected:
+            entries[row] = entry._replace(class_name=corrected[entry.class_name])
+    return notes_on_corrections(corrected)
 
 
 def _checked(sample: object) -> Sample:
@@ -236,7 +247,7 @@ def _describe(entries: list[_Entry], notes: tuple[str, ...]) -> StoreHeader:
         width=max(entry.width for entry in entries),
         train_count=len(entries) - test_count,
         test_count=test_count,
-        notes=notes,
+        notes=tuple(map(encodable, notes)),
     )
 
 

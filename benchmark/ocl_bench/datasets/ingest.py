@@ -13,7 +13,7 @@ from ocl_bench.datasets.images import Derived
 from ocl_bench.datasets.importer import import_source
 from ocl_bench.datasets.known import KNOWN_DATASETS
 from ocl_bench.datasets.readers import is_table, read_any
-from ocl_bench.datasets.source import SPLITS, Sample, Source, Split, split_mentioned
+from ocl_bench.datasets.source import SPLITS, Sample, Source, Split
 from ocl_bench.datasets.spec import DatasetSpec, KnownDataset
 from ocl_bench.datasets.store import Dataset
 from ocl_bench.datasets.tree import search
@@ -107,8 +107,8 @@ def _import(root: Path, spec: DatasetSpec, store: Path) -> None:
     landmark = spec.landmark if isinstance(spec, KnownDataset) else None
     # Scores on a built-in dataset are compared with the papers', so its images must be theirs.
     as_published = isinstance(spec, KnownDataset)
-    if spec.read and _is_layout_of(spec, root):
-        import_source(Source.of(spec.read(root)), store, as_published=as_published)
+    if read := spec.reader_for(root):
+        import_source(Source.of(read(root)), store, as_published=as_published)
         return
     hints = _lookalikes(root) if spec is OWN_DATA else ()
     try:
@@ -117,14 +117,6 @@ def _import(root: Path, spec: DatasetSpec, store: Path) -> None:
         if landmark:
             hints = (f"Nor is it {spec.title}'s official layout, which has {landmark}.",)
         raise UserError(" ".join([str(error), *hints])) from error
-
-
-def _is_layout_of(spec: DatasetSpec, root: Path) -> bool:
-    if not isinstance(spec, KnownDataset) or spec.landmark is None:
-        return True
-    if (found := search(root, spec.landmark)) is None:
-        return False
-    return spec.has_split or not any(map(split_mentioned, found.relative_to(root).parts))
 
 
 def _lookalikes(root: Path) -> tuple[str, ...]:

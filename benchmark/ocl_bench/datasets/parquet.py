@@ -27,7 +27,7 @@ def read_parquet(root: Path, files: list[Path]) -> Source:
 
 def holds_images(file: Path) -> bool:
     shard = _Shard(file.parent, file)
-    column = shard.find(*_IMAGE_COLUMNS)
+    column = shard.find(*_IMAGE_COLUMNS) or shard.only("Image")
     return column is not None and shard.schema.field(column).type not in _TEXT
 
 
@@ -52,7 +52,8 @@ class _Shard:
 
     def table(self) -> Table[bytes]:
         domain, split = self.find("domain"), self.find("split")
-        images, label = self._require(_IMAGE_COLUMNS), self._require(LABEL_COLUMNS)
+        images = self._require(_IMAGE_COLUMNS, "Image")
+        label = self._require(LABEL_COLUMNS, "ClassLabel")
         return Table(
             self.file,
             partial(self._images, images),
@@ -89,8 +90,21 @@ class _Shard:
         columns: dict[str, str] = {n.lower(): n for n in (*self._partition, *self.schema.names)}
         return next((columns[name] for name in candidates if name in columns), None)
 
-    def _require(self, candidates: tuple[str, ...]) -> str:
-        if column := self.find(*candidates):
+    def only(self, kind: str) -> str | None:
+        """The one column that the `datasets` library describes as this kind, whatever its name."""
+        metadata = json.loads((self.schema.metadata or {}).get(b"huggingface", "{}"))
+        features = metadata.get("info", {}).get("features", {})
+        found = [
+            name
+            for name in self.schema.names
+            if isinstance(features.get(name), dict)
+            and features[name].get("_type") == kind
+            and name.lower() not in ("domain", "split")
+        ]
+        return found[0] if len(found) == 1 else None
+
+    def _require(self, candidates: tuple[str, ...], kind: str) -> str:
+        if column := self.find(*candidates) or self.only(kind):
             return column
         raise UserError(
             f"{self.file} needs a column named {' or '.join(candidates)}. "

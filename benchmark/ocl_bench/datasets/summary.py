@@ -6,8 +6,9 @@ import numpy as np
 
 from ocl_bench.datasets.catalog import is_at_hand, notes_on, open_dataset
 from ocl_bench.datasets.download import address
+from ocl_bench.datasets.hub.reference import is_on_hub
 from ocl_bench.datasets.known import declared_names, find_spec
-from ocl_bench.datasets.spec import KnownDataset
+from ocl_bench.datasets.spec import Download, KnownDataset
 from ocl_bench.datasets.store import Dataset
 from ocl_bench.messages import printable, say
 
@@ -21,10 +22,23 @@ def describe(name_or_path: str) -> dict[str, Any]:
     if name in declared_names():
         spec = find_spec(name)
         parts = spec.parts if isinstance(spec, KnownDataset) else ()
+        fallback = spec.fallback if isinstance(spec, KnownDataset) else ()
         files = [file for each in (spec, *map(find_spec, parts)) for file in each.downloads]
-        downloads = [{"url": address(file), "checksum": file.checksum or None} for file in files]
-        facts |= {"title": spec.title, "credit": spec.credit, "downloads": downloads}
+        facts |= {
+            "title": spec.title,
+            "credit": spec.credit,
+            "downloads": [_file(file) for file in files if file not in fallback],
+            "fallback": list(map(_file, fallback)),
+        }
     return facts | _contents(dataset) if dataset else facts
+
+
+def _file(download: Download) -> dict[str, Any]:
+    return {"url": address(download), "checksum": download.checksum or None}
+
+
+def _listed(files: list[dict[str, Any]]) -> list[str]:
+    return [f"  {file['url']}  {file['checksum'] or ''}".rstrip() for file in files]
 
 
 def _contents(dataset: Dataset) -> dict[str, Any]:
@@ -71,11 +85,13 @@ def as_text(facts: dict[str, Any]) -> str:
                 lines += ["", f"{title:{width}}" + "".join(f"{c:>12}" for c in _COLUMNS)]
             for row, counts in rows.items():
                 lines += [f"{row:{width}}" + "".join(f"{counts[c]:12,}" for c in _COLUMNS)]
+    elif is_on_hub(name):
+        lines += [f"Not stored yet. `ocl-bench data fetch {name}` imports it."]
     elif facts["downloads"]:
         lines += [f"Not stored yet. `ocl-bench data fetch {name}` downloads these files:"]
-        lines += [
-            f"  {file['url']}  {file['checksum'] or ''}".rstrip() for file in facts["downloads"]
-        ]
+        lines += _listed(facts["downloads"])
+        if facts["fallback"]:
+            lines += ["If that fails, it downloads these:", *_listed(facts["fallback"])]
     else:
         lines += [f"Not stored yet. Get a copy, and run `ocl-bench data add {name} PATH`."]
     return "\n".join(map(printable, lines))

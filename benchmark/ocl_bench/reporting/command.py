@@ -5,6 +5,7 @@ from functools import cache
 from typing import Any
 
 from ocl_bench.backbones.registry import BACKBONES
+from ocl_bench.datasets.hub.reference import is_on_hub, pinned
 from ocl_bench.datasets.known import KNOWN_DATASETS
 from ocl_bench.messages import shell_words
 from ocl_bench.protocol import Protocol
@@ -21,11 +22,12 @@ def repeat_command(run: RunInfo, seeds: Sequence[int], targets: Sequence[str] = 
         ("method", run.method.name),
         ("scenario", run.stream.scenario),
         ("track", run.track.name),
-        ("dataset", run.dataset.name),
+        ("dataset", pinned(run.dataset.name, run.dataset.notes)),
     ]
     if source := run.method.source_hash:
         notes.append(f"The method is a plugin. Its code must have the source hash {source[:8]}.")
-    if run.dataset.name not in KNOWN_DATASETS or not run.dataset.is_official:
+    is_built_in = run.dataset.name in KNOWN_DATASETS and run.dataset.is_official
+    if not (is_built_in or is_on_hub(run.dataset.name)):
         fingerprint = run.stream.dataset_fingerprint[:16]
         notes.append(f"Give --dataset the name or path of data with the fingerprint {fingerprint}.")
 

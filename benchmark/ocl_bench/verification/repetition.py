@@ -10,12 +10,13 @@ import torch
 
 from ocl_bench.backbones.registry import BackboneSpec, find_backbone
 from ocl_bench.datasets.catalog import with_fingerprint
+from ocl_bench.datasets.hub.reference import is_on_hub, pinned
 from ocl_bench.datasets.known import declared_names
 from ocl_bench.datasets.store import Dataset
 from ocl_bench.errors import UserError
 from ocl_bench.messages import say
 from ocl_bench.records.metrics import accuracy, metrics_of
-from ocl_bench.records.record import Record, RunInfo
+from ocl_bench.records.record import DatasetInfo, Record, RunInfo
 from ocl_bench.runner import hardware
 from ocl_bench.runner.experiment import Experiment
 from ocl_bench.runner.method_file import split_file_name
@@ -46,7 +47,7 @@ def repeat(record: Record, given: Whereabouts, device: str | None, tolerance: fl
     with _threads(record.threads):
         request = _request(record.run, given, chosen)
         tests = record.outcome.zero_shot
-        targets = tuple(_target(test.dataset.name, test.fingerprint) for test in tests)
+        targets = tuple(_target(test.dataset, test.fingerprint) for test in tests)
         experiment = Experiment(replace(request, zero_shot=targets))
         if experiment.target_fingerprints != record.targets:
             raise UserError("it cannot be repeated here, for lack of the same zero-shot data")
@@ -124,19 +125,19 @@ def _method(run: RunInfo, given: Whereabouts) -> RegisteredMethod:
 
 def _dataset(run: RunInfo) -> Dataset | str:
     problem = f"its data, '{run.dataset.name}', has not been imported here. Give --dataset"
-    return _data_here(run.dataset.name, run.stream.dataset_fingerprint, problem)
+    return _data_here(run.dataset, run.stream.dataset_fingerprint, problem)
 
 
-def _target(name: str, fingerprint: str) -> Dataset | str:
-    problem = f"its zero-shot data, '{name}', is not here. Import it with `data add`"
-    return _data_here(name, fingerprint, problem)
+def _target(data: DatasetInfo, fingerprint: str) -> Dataset | str:
+    problem = f"its zero-shot data, '{data.name}', is not here. Import it with `data add`"
+    return _data_here(data, fingerprint, problem)
 
 
-def _data_here(name: str, fingerprint: str, problem: str) -> Dataset | str:
+def _data_here(data: DatasetInfo, fingerprint: str, problem: str) -> Dataset | str:
     if found := with_fingerprint(fingerprint):
         return found
-    if name in declared_names():
-        return name
+    if data.name in declared_names() or is_on_hub(data.name):
+        return pinned(data.name, data.notes)
     raise UserError(problem)
 
 
