@@ -33,6 +33,11 @@ class InNumpy(Method):
     def predict(self, images, classes):
         pixels = images.pixels.flatten(1).numpy()
         return torch.from_numpy(pixels @ np.ones((768, len(classes))))
+
+class TrainsInNumpy(OwnNetwork):
+    def observe(self, batch):
+        pixels = batch.images.pixels.flatten(1).numpy()
+        self.scatter = pixels.T @ pixels
 """
 
 
@@ -84,6 +89,33 @@ def test_an_operator_that_is_made_of_others_counts_once():
     assert counted(lambda: torch.linalg.solve(matrix, right)) == 2 * 30**3 // 3 + 2 * 30 * 30 * 7
 
 
+@pytest.mark.parametrize("bias", [True, False])
+def test_a_fused_recurrent_layer_counts_its_matrices_at_every_step(bias):
+    lstm, inputs = nn.LSTM(5, 7, 2, bias, bidirectional=True), torch.randn(3, 4, 5)
+    forward = 2 * (3 * 4) * 2 * (4 * 7) * ((5 + 7) + (14 + 7))  # two directions, four gates
+    assert counted(lambda: lstm(inputs)) == forward
+    if torch.backends.mkldnn.is_available():  # unfused, the first inputs get no gradient
+        assert counted(lambda: lstm(inputs)[0].sum().backward()) == 3 * forward
+
+
+@pytest.mark.parametrize(
+    ("work", "flops"),
+    [
+        (torch.cholesky_inverse, 2 * 6**3 // 3),
+        (torch.linalg.slogdet, 2 * 6**3 // 3),
+        (torch.linalg.eigh, 9 * 6**3),
+        (torch.linalg.eigvalsh, 4 * 6**3 // 3),
+        (torch.linalg.svd, 14 * 6**3),
+        (torch.linalg.svdvals, 4 * 6**3),
+        (torch.linalg.eig, 25 * 6**3),
+        (lambda m: torch.linalg.lu_solve(m, torch.arange(1, 7).int(), m[:, :2]), 2 * 6 * 6 * 2),
+        (lambda m: m.addr_(torch.ones(6), torch.ones(6)), 2 * 6 * 6),
+    ],
+)
+def test_linear_algebra_has_its_textbook_cost(work, flops):
+    assert counted(lambda: work(torch.eye(6))) == flops
+
+
 def test_counting_changes_no_result_and_ends_with_its_block():
     engine, matrix = Engine(), torch.randn(8, 8)
     with counting_flops(engine):
@@ -112,6 +144,8 @@ def test_the_cost_of_a_method_that_computes_outside_torch_is_unknown(experiment,
     (tmp_path / "own.py").write_text(PLUGIN)
     spent = cost(experiment, f"{tmp_path}/own.py:InNumpy")
     assert (spent.train_flops, spent.eval_flops) == (None, None)
+    spent = cost(experiment, f"{tmp_path}/own.py:TrainsInNumpy")
+    assert (spent.train_flops, spent.eval_flops > 0) == (None, True)
 
 
 def test_networks_on_frozen_features_cost_more_than_class_means(experiment):

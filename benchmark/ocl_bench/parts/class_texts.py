@@ -33,8 +33,14 @@ class ClassTextConfig(WithPresets):
     ) -> Tensor:
         """Text features, [len(classes), d]."""
         assert backbone.text is not None, "the method must declare `needs_text`"
-        names = classes if self.keep_underscores else [name.replace("_", " ") for name in classes]
-        features: Tensor = backbone.text(
-            [self.template.replace("{}", n) for n in names], attachments
-        )
+        features: Tensor = backbone.text(self.prompts(classes), attachments)
         return features
+
+    def prompts(self, classes: Sequence[str]) -> list[str]:
+        names = classes if self.keep_underscores else [name.replace("_", " ") for name in classes]
+        return [self.template.replace("{}", name) for name in names]
+
+
+def wording_of(config: object) -> ClassTextConfig:
+    """A method's own settings, if it is one of ours, and else the defaults."""
+    return config if isinstance(config, ClassTextConfig) else ClassTextConfig()

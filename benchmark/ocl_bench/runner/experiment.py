@@ -21,6 +21,7 @@ from ocl_bench.records import folder, record
 from ocl_bench.runner import hardware
 from ocl_bench.runner.checkpoint import Checkpoint
 from ocl_bench.runner.claim import claimed
+from ocl_bench.runner.class_prompts import warnings_on_prompts
 from ocl_bench.runner.compiler_cache import keep_compiled_code
 from ocl_bench.runner.evaluator import Evaluator
 from ocl_bench.runner.flops import counting_flops
@@ -54,13 +55,11 @@ class Experiment:
         for note in self.plan.notes:
             say(note)
         self.targets = open_targets(request.zero_shot, self.plan.protocol.split)
-        for dataset in (self.plan.dataset, *(target.dataset for target in self.targets)):
-            if request.method.cls.needs_text and all(map(str.isdigit, dataset.header.class_names)):
-                say(
-                    f"The class names are numbers in {dataset.name}, and they are all that the "
-                    "text encoder is told."
-                )
         self.backbone = request.backbone.load()
+        if request.method.cls.needs_text and (tower := self.backbone.text) is not None:
+            for dataset in (self.plan.dataset, *(target.dataset for target in self.targets)):
+                for warning in warnings_on_prompts(dataset, tower, request.config):
+                    say(warning)
         self._facts = facts = BackboneFacts.of(self.backbone)
         self.protocol = protocol = final_protocol(request, self.plan, facts.patch_size)
         if protocol.image_size != self.plan.protocol.image_size:
@@ -196,6 +195,8 @@ class Experiment:
             say(f"Warning: it keeps {trace.stored_bytes:,} bytes, past its own limit of {limit:,}.")
         last, domains = trace.last_predictions, self.plan.test.domain_names
         trainable, total = parameter_counts(method)
+        # Neither predicting nor learning from images is free, so a count of 0 means work elsewhere.
+        is_training_counted = eval_flops and (train_flops or not train.was_read)
         outcome = record.Outcome(
             classes=classes,
             evaluations=trace.evaluations,
@@ -210,8 +211,7 @@ class Experiment:
                 trainable_parameters=trainable,
                 total_parameters=total,
                 stored_bytes=trace.stored_bytes,
-                # No prediction is free. If none was counted, the method computes outside torch.
-                train_flops=train_flops if eval_flops else None,
+                train_flops=train_flops if is_training_counted else None,
                 eval_flops=eval_flops or None,
             ),
             zero_shot=tuple(zero_shot),

@@ -8,7 +8,7 @@ we put a kernel of our own before each of the few that count, on a dispatch key 
 use. It sees any network, its backward pass, and the products that a compiled graph calls.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from math import prod
 from typing import Any
@@ -60,6 +60,18 @@ def _factorisation(factor: float) -> Formula:
     return lambda result, matrix, *_: factor * matrix.numel() * min(matrix.shape[-2:])
 
 
+def _decomposition(of_values: float, with_vectors: float) -> Formula:
+    def formula(result: tuple[Tensor, ...], *arguments: Any) -> float:
+        return _factorisation(with_vectors if result[-1].numel() else of_values)(result, *arguments)
+
+    return formula
+
+
+def _recurrence(inputs: Tensor, weights: Sequence[Tensor]) -> int:
+    """Each step of each sequence passes once through every matrix. Biases are vectors."""
+    return 2 * prod(inputs.shape[:-1]) * sum(each.numel() for each in weights if each.ndim == 2)
+
+
 def _solution(result: object, matrix: Tensor, right: Tensor, *_: object) -> float:
     return (2 / 3 * matrix.numel() + 2 * right.numel()) * matrix.shape[-1]
 
@@ -77,6 +89,11 @@ _FORMULAS: dict[str, Formula] = {
     **dict.fromkeys(("mm", "bmm", "mv", "dot"), _product),
     **dict.fromkeys(("addmm", "addmm_", "baddbmm", "baddbmm_", "addmv", "addmv_"), _added_product),
     **dict.fromkeys(("addbmm", "addbmm_", "_addmm_activation"), _added_product),
+    **dict.fromkeys(("addr", "addr_"), lambda result, *_: 2 * result.numel()),
+    "mkldnn_rnn_layer": lambda _, inputs, *others: _recurrence(inputs, others[:2]),
+    "mkldnn_rnn_layer_backward": lambda _, inputs, *others: 2 * _recurrence(inputs, others[:2]),
+    "_cudnn_rnn": lambda _, inputs, weights, *__: _recurrence(inputs, weights),
+    "_cudnn_rnn_backward": lambda _, inputs, weights, *__: 2 * _recurrence(inputs, weights),
     "convolution": _convolution,
     "convolution_backward": _convolution_backward,
     **dict.fromkeys(_ATTENTIONS, _attention),
@@ -85,13 +102,17 @@ _FORMULAS: dict[str, Formula] = {
     "_linalg_solve_ex": _solution,
     "linalg_solve_triangular": lambda result, matrix, *_: result.numel() * matrix.shape[-1],
     "cholesky_solve": lambda result, *_: 2 * result.numel() * result.shape[-2],
+    "linalg_lu_solve": lambda result, matrix, *_: 2 * result.numel() * matrix.shape[-1],
     "linalg_cholesky_ex": _factorisation(1 / 3),
     "linalg_lu_factor_ex": _factorisation(2 / 3),
     "linalg_inv_ex": _factorisation(2),
     "linalg_qr": _factorisation(4),
     "linalg_lstsq": _factorisation(4),
-    "_linalg_eigh": _factorisation(9),
-    "_linalg_svd": _factorisation(14),
+    **dict.fromkeys(("_linalg_det", "_linalg_slogdet", "cholesky_inverse"), _factorisation(2 / 3)),
+    "linalg_eig": _factorisation(25),
+    "_linalg_eigvals": _factorisation(10),
+    "_linalg_eigh": _decomposition(4 / 3, 9),
+    "_linalg_svd": _decomposition(4, 14),
 }
 
 

@@ -74,6 +74,7 @@ class ImagePool:
         self._cache = FeatureCache([KERNELS_VERSION, encoder_key, rounding, pixels.identity])
         self._tables: dict[int | None, tuple[Tensor, set[int]]] = {}  # with their filled chunks
         self.flops_by_chunk: dict[int, int] = {}
+        self.was_read = False
 
     @property
     def flops(self) -> int:
@@ -84,10 +85,11 @@ class ImagePool:
         return Images(self, rows)
 
     def pixels(self, rows: Tensor) -> Tensor:
+        self.was_read = True
         return self._pixels[rows]
 
     def inputs(self, rows: Tensor) -> Tensor:
-        return self._preprocess(self._pixels[rows])
+        return self._preprocess(self.pixels(rows))
 
     def frozen(self, rows: Tensor, block: int | None) -> Tensor:
         if block not in self._tables:

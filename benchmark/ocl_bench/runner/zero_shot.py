@@ -10,7 +10,7 @@ from ocl_bench.contract import Images, Method
 from ocl_bench.datasets.catalog import notes_on, open_dataset
 from ocl_bench.datasets.source import Split
 from ocl_bench.datasets.store import Dataset
-from ocl_bench.parts.class_texts import ClassTextConfig
+from ocl_bench.parts.class_texts import wording_of
 from ocl_bench.parts.similarity import cosines
 from ocl_bench.records import record
 from ocl_bench.runner.evaluator import Evaluator, evaluating
@@ -45,8 +45,7 @@ def open_targets(datasets: Iterable[Dataset | str], scored: str) -> list[Target]
 
 def frozen_texts(method: Method, pretrained: Backbone, names: Sequence[str]) -> Tensor:
     """Worded as the method words them, if it is one of ours, so that only learning differs."""
-    wording = method.config if isinstance(method.config, ClassTextConfig) else ClassTextConfig()
-    return wording.encode_classes(pretrained, names)
+    return wording_of(method.config).encode_classes(pretrained, names)
 
 
 def retention(
