@@ -31,6 +31,7 @@ def shell_words(words: Iterable[str]) -> str:
     def quoted(word: str) -> str:
         if printable_line(word) == word:
             return shlex.quote(word)
+        word = re.sub("[\ud800-\udc7f\udd00-\udfff]", "\ufffd", word)  # these stand for no byte
         escaped = re.sub(rb"[^\w./:=-]", lambda byte: b"\\x%02x" % byte[0][0], os.fsencode(word))
         return f"$'{escaped.decode()}'"
 

@@ -145,6 +145,14 @@ def test_folders_merge_and_a_duplicate_counts_once(cli):
     assert ([row["seeds"] for row in json.loads(result.stdout)], result.stderr) == ([[1, 2, 3]], "")
 
 
+@pytest.mark.parametrize("folders", [("old", "new"), ("new", "old")])
+def test_of_a_run_in_two_formats_the_later_one_is_reported(cli, folders):
+    invented.write(Path("old"), seeds=[1], older=True, zero_shot={"x": (5, 6)})
+    invented.write(Path("new"), seeds=[1], flops=4e12)
+    [run] = rows(cli, *folders, "--runs")
+    assert (run["train_flops"], len(run["zero_shot"])) == (4e12, 1)
+
+
 def test_a_duplicate_with_other_counts_is_named(cli):
     [kept] = invented.write(Path("a"), seeds=[1], skill=0.2)
     [other] = invented.write(Path("b"), seeds=[1], skill=0.9)

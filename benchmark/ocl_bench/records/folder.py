@@ -96,21 +96,30 @@ def find_record(
 
 
 def each_record(paths: Iterable[Path], *, confusions: bool = True) -> Iterator[tuple[Path, Record]]:
-    """The records in these folders and files. A run comes again only with new zero-shot tests.
+    """The records in these folders and files.
 
+    A run comes again only with new zero-shot tests, or with the jackknife that older formats lack.
     Confusions are most of a record's bytes. A reader that needs none may have them left empty.
     """
     firsts: dict[str, tuple[Path, int]] = {}
     targets: dict[str, set[str]] = defaultdict(set)
+    with_jackknife: set[str] = set()
     for file, record in _read_all(record_files(paths), confusions=confusions):
-        counts = hash(tuple(each.correct for each in record.outcome.evaluations))
+        counts = counts_hash(record)
         is_news = record.id not in firsts or not record.targets <= targets[record.id]
         twin, its_counts = firsts.setdefault(record.id, (file, counts))
+        if its_counts == counts and record.outcome.jackknife and record.id not in with_jackknife:
+            with_jackknife.add(record.id)
+            is_news = True
         if is_news:
             targets[record.id] |= record.targets
             yield file, record
         elif its_counts != counts:
             say(f"Skipping {file}, which is the same run as {twin} with other counts.")
+
+
+def counts_hash(record: Record) -> int:
+    return hash(tuple(each.correct for each in record.outcome.evaluations))
 
 
 def record_files(paths: Iterable[Path]) -> list[Path]:

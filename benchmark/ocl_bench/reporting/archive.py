@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from ocl_bench.errors import UserError, briefly
 from ocl_bench.messages import say
 from ocl_bench.records.confusions import read_confusions
-from ocl_bench.records.folder import each_record, manifest_path
+from ocl_bench.records.folder import counts_hash, each_record, manifest_path
 from ocl_bench.records.record import Counts, RunInfo
 from ocl_bench.reporting.command import repeat_command
 from ocl_bench.reporting.runs import run_of
@@ -37,15 +37,20 @@ class Archive:
     def __init__(self, folders: Sequence[Path], *, may_be_empty: bool = False) -> None:
         folders = folders or [DEFAULT_FOLDER]
         runs: dict[str, Run] = {}
+        older_counts: dict[str, int] = {}
         self._places: dict[str, _Place] = {}
         for file, record in each_record(folders, confusions=False):
             run, outcome = run_of(record), record.outcome
-            if first := runs.get(run.id):  # it was made again, for more zero-shot tests
+            if first := runs.get(run.id):  # it was made again
+                if outcome.jackknife and older_counts.pop(run.id, None) == counts_hash(record):
+                    first, run = run, first  # the later format has more to say of the same counts
                 tests = {test.fingerprint: test for test in first.zero_shot}
                 more = (test for test in run.zero_shot if test.fingerprint not in tests)
                 runs[run.id] = replace(first, zero_shot=(*first.zero_shot, *more))
                 continue
             runs[run.id] = run
+            if not outcome.jackknife:
+                older_counts[run.id] = counts_hash(record)
             self._places[record.id] = _Place(
                 file, record.run, outcome.classes, outcome.evaluations[-1]
             )
