@@ -87,10 +87,15 @@ class Slca(PlainClassifier):
         head = {name: nn.Parameter(p.detach().clone()) for name, p in self.head.named_parameters()}
         optimizer = GrowingOptimizer(self.rule(), device)
         optimizer.follow(head)
+        normals = generator
+        if device.type == "cuda":  # an epoch takes 20 million normals on CIFAR-100
+            # Seeded from the host's generator, so that a checkpoint needs nothing more.
+            seed = int(torch.randint(2**62, (), generator=generator))
+            normals = torch.Generator(device).manual_seed(seed)
         for epoch in range(epochs):
             optimizer.rate_factor = (1 + math.cos(math.pi * epoch / epochs)) / 2
-            noise = upload(torch.randn(count, DRAWS, width, generator=generator), device)
-            features = (means[:, None] + noise @ roots.mT).flatten(0, 1)
+            noise = torch.randn(count, DRAWS, width, generator=normals, device=normals.device)
+            features = (means[:, None] + noise.to(device) @ roots.mT).flatten(0, 1)
             order = upload(torch.randperm(len(features), generator=generator), device)
             for rows in order.split(DRAWS):
                 logits = F.normalize(F.linear(features[rows], *head.values())) / 0.1

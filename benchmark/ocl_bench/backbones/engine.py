@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from typing import Any, Self, TypeVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ocl_bench.backbones.block import Attachment, Block
 from ocl_bench.backbones.cpu_products import fast_products
+from ocl_bench.backbones.half_weights import using_half_weights
 from ocl_bench.errors import briefly
 from ocl_bench.messages import say
 
@@ -31,6 +32,7 @@ class Engine:
     dtype: torch.dtype = torch.float32
     flops: int = 0  # the towers', from their shapes
     all_flops: int = 0  # of every network, while the runner counts them
+    captures_text: bool = False  # as CUDA graphs, on a GPU
     # Told each tower's output, while an analysis looks at what a method computes.
     listener: Callable[[object, object], None] | None = field(default=None, repr=False)
     _compiled: Callable[..., Tensor] | None = field(default=None, repr=False)
@@ -57,6 +59,7 @@ class Engine:
             self._compiled = torch.compile(Block.forward, backend=backend, dynamic=False)
         except RuntimeError as error:  # this torch does not support this Python
             self._stop_compiling(briefly(error))
+        self.captures_text = self.is_compiled  # so torch's one switch turns both off
 
     @property
     def is_compiled(self) -> bool:
@@ -91,8 +94,10 @@ class Engine:
         causal: bool = False,
     ) -> Tensor:
         arguments = (block, tokens, attached, readers, mask, causal)
-        with self.autocast(tokens):
-            output = self._run_compiled(*arguments)
+        is_hooked = has_hooks(block)  # a hook may read the weights, and expects its own
+        weights = nullcontext() if is_hooked else using_half_weights(block, self.dtype)
+        with self.autocast(tokens), weights:
+            output = None if is_hooked else self._run_compiled(*arguments)
             if output is None:
                 with fast_products(tokens) if self.dtype == torch.float32 else nullcontext():
                     output = Block.forward(*arguments)
@@ -102,7 +107,7 @@ class Engine:
     def _run_compiled(self, block: Block, tokens: Tensor, *others: Any) -> Tensor | None:
         """None if this pass must run uncompiled."""
         # torch compiles anew for a size of 1, which is rare enough to run uncompiled.
-        if self._compiled is None or len(tokens) == 1 or _has_hooks(block):
+        if self._compiled is None or len(tokens) == 1:
             return None
         _mark_varying_sizes(tokens, *others)
         counts = torch._dynamo.utils.counters["stats"]
@@ -125,15 +130,15 @@ class Engine:
         say(f"Going on without torch.compile, which is slower but as correct. The cause: {reason}.")
 
 
-def _has_hooks(block: Block) -> bool:
-    """Blocks share one graph, which would skip this block's hooks, or run them for every block."""
+def has_hooks(module: nn.Module) -> bool:
+    """Blocks share one graph, which would skip one block's hooks, or run them for every block."""
     everywhere = torch.nn.modules.module
     return bool(everywhere._global_forward_hooks or everywhere._global_forward_pre_hooks) or any(
         part._forward_hooks
         or part._forward_pre_hooks
         or part._backward_hooks
         or part._backward_pre_hooks
-        for part in block.modules()
+        for part in module.modules()
     )
 
 

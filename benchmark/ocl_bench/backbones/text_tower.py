@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ocl_bench.backbones.block import NOTHING, Attachments, Block
+from ocl_bench.backbones.text_graphs import padded_ids, replayed
 from ocl_bench.backbones.tower import Tower
 from ocl_bench.transfer import upload
 
@@ -40,11 +41,16 @@ class TextTower(Tower):
         attachments = attachments or {}
         if any(a.prompts is not None or a.prefix_keys is not None for a in attachments.values()):
             raise ValueError("the text tower is causal, so it takes no prompts or prefixes")
-        rows, device = [self.token_ids(prompt) for prompt in prompts], self.positions.device
-        length = max(map(len, rows))  # cutting the context is exact, as no token sees a later one
-        ids = upload(torch.tensor([row + (0,) * (length - len(row)) for row in rows]), device)
-        ends = upload(torch.tensor([len(row) - 1 for row in rows]), device)
+        rows = [self.token_ids(prompt) for prompt in prompts]
+        features = replayed(self, self._encode, rows, attachments)
+        if features is None:
+            # Cutting the context is exact, as no token sees a later one.
+            ids = padded_ids(rows, len(rows), max(map(len, rows)))
+            features = self._encode(upload(ids, self.positions.device), attachments)
+        return self.engine.announced(self, features)
 
+    def _encode(self, ids: Tensor, attachments: Attachments) -> Tensor:
+        length, ends, device = ids.shape[1], ids.argmax(1), ids.device
         tokens = self.token_embedding(ids) + self.positions[:length]
         for number, block in enumerate(self.blocks):
             attached = attachments.get(number, NOTHING)
@@ -64,4 +70,4 @@ class TextTower(Tower):
             output = self.engine.run(block, tokens, attached, causal=True)
             output = output.take_along_dim(ends.view(-1, 1, 1), dim=1)
         features: Tensor = self.readout(output[:, 0])
-        return self.engine.announced(self, features)
+        return features

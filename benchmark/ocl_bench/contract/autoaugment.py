@@ -7,13 +7,14 @@ that drew the same colour operation are processed together, and all warps share 
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ocl_bench.transfer import upload
+from ocl_bench.transfer import upload_together
 
 _LEVELS = 9
 _WARPS = ("ShearX", "ShearY", "TranslateX", "TranslateY", "Rotate")
@@ -49,23 +50,34 @@ class AutoAugment:
         ]
 
 
+class Stage:
+    """One operation, or none, for each image. It is planned on the host, to be uploaded at once."""
+
+    def __init__(self, operations: Sequence[Operation | None], height: int, width: int) -> None:
+        warps: dict[int, list[list[float]]] = {}
+        colours: dict[Operation, list[int]] = defaultdict(list)
+        for row, operation in enumerate(operations):
+            if operation and operation.name in _WARPS:
+                warps[row] = _source_of_pixel(operation, height, width)
+            elif operation:
+                colours[operation].append(row)
+        self._colours = list(colours)
+        self._sizes = [len(warps), *map(len, colours.values())]
+        rows = [*warps, *chain.from_iterable(colours.values())]
+        self.plan = torch.tensor(rows, dtype=torch.int64), torch.tensor(list(warps.values()))
+
+    def __call__(self, pixels: Tensor, rows: Tensor, matrices: Tensor) -> Tensor:
+        """Apply it to uint8 images. `rows` and `matrices` are its `plan`, on their device."""
+        warped, *recoloured = pixels[rows].split(self._sizes)
+        warped = _warp(warped, matrices) if len(warped) else warped
+        return pixels.index_put(
+            (rows,), torch.cat([warped, *map(_recolour, recoloured, self._colours)])
+        )
+
+
 def apply(pixels: Tensor, operations: Sequence[Operation | None]) -> Tensor:
-    """Apply one operation, or none, to each uint8 image."""
-    warps: dict[int, Operation] = {}
-    colours: dict[Operation, list[int]] = defaultdict(list)
-    for row, operation in enumerate(operations):
-        if operation and operation.name in _WARPS:
-            warps[row] = operation
-        elif operation:
-            colours[operation].append(row)
-    result = pixels.clone()
-    if warps:
-        index = upload(torch.tensor(list(warps)), pixels.device)
-        result[index] = _warp(pixels[index], list(warps.values()))
-    for operation, rows in colours.items():
-        index = upload(torch.tensor(rows), pixels.device)
-        result[index] = _recolour(pixels[index], operation)
-    return result
+    stage = Stage(operations, *pixels.shape[-2:])
+    return stage(pixels, *upload_together(stage.plan, pixels.device))
 
 
 def _operation(
@@ -106,10 +118,8 @@ def _sharpen(pixels: Tensor, factor: float) -> Tensor:
     return result.clamp_(0, 255).to(torch.uint8)
 
 
-def _warp(pixels: Tensor, operations: Sequence[Operation]) -> Tensor:
-    height, width = pixels.shape[-2:]
-    matrices = torch.tensor([_source_of_pixel(each, height, width) for each in operations])
-    grid = F.affine_grid(upload(matrices, pixels.device), list(pixels.shape), align_corners=False)
+def _warp(pixels: Tensor, matrices: Tensor) -> Tensor:
+    grid = F.affine_grid(matrices, list(pixels.shape), align_corners=False)
     return F.grid_sample(pixels.float(), grid, "nearest", align_corners=False).to(torch.uint8)
 
 

@@ -104,6 +104,7 @@ class Context:
         return (
             {"context": self, "preprocess": self.preprocess, "augment": self.augment}
             | {"protocol": self.protocol, "engine": self.backbone.engine}
+            | {"frozen tower": self._pretrained.image}
             | ({"tokenizer": text.token_ids} if text else {})
             | {f"generator.{name}": each for name, each in self._generators.items()}
         )

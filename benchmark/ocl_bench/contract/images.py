@@ -33,10 +33,10 @@ class ImageSource(Protocol):
 
 
 class Images:
-    """Unaugmented images. Only the harness creates them.
+    """Some of a dataset's images. Only the harness creates them.
 
-    They are references, so indexing, joining and keeping them is cheap, and their frozen features
-    stay cached. Every tensor that they return is the caller's own copy.
+    Until they are augmented they are references, so indexing, joining and keeping them is cheap,
+    and their frozen features stay cached. Every tensor that they return is the caller's own copy.
     """
 
     def __init__(self, source: ImageSource, rows: Tensor) -> None:
@@ -55,10 +55,8 @@ class Images:
 
     @staticmethod
     def cat(parts: Sequence["Images"]) -> "Images":
-        source = parts[0]._source
-        if any(part._source is not source for part in parts):
-            raise ValueError("training images and test images cannot be joined")
-        return Images(source, torch.cat([part._rows for part in parts]))
+        augmented = (part for part in parts if part._plain() is not part)
+        return next(augmented, parts[0])._joined(parts)
 
     @property
     def device(self) -> torch.device:
@@ -81,6 +79,15 @@ class Images:
     def frozen(self, block: int | None = None) -> Tensor:
         """The unadapted backbone's features, [n, d], or its class token after `block` (from 0)."""
         return self._source.frozen(self._rows, block)
+
+    def _plain(self) -> "Images":
+        """The same images without any augmentation."""
+        return self
+
+    def _joined(self, parts: Sequence["Images"]) -> "Images":
+        if any(part._source is not self._source for part in parts):
+            raise ValueError("training images and test images cannot be joined")
+        return Images(self._source, torch.cat([part._rows for part in parts]))
 
 
 def _host_index(index: int | Sequence[int] | Tensor) -> Tensor:

@@ -67,7 +67,7 @@ class Recorder:
         if isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
             data = torch.from_numpy(np.frombuffer(value.tobytes(), np.uint8).copy())
             return "numpy", data, value.dtype.str, value.shape, isinstance(value, np.generic)
-        if isinstance(value, Images):
+        if kind is Images:  # augmented ones are ordinary objects, which hold their plain ones
             if value._source is not self._stream:
                 raise StateError("it holds test images")
             return "images", value._rows.clone()  # a view would save the whole stream

@@ -48,6 +48,16 @@ class Buffer(ABC):
         """The batch followed by a draw."""
         return joined(batch, self.draw(count, batch.classes))
 
+    def foresee(self, images: Images, count: int, joins: int) -> list[Images]:
+        """The images that the next `joins` calls of `join` will give. It changes no draw."""
+        if self.images is None or not count:
+            return [images] * joins
+        state = self._generator.get_state()
+        # Not a subclass's own rule, which may keep a state that we cannot put back.
+        draws = [self.images[Buffer.random_slots(self, count)] for _ in range(joins)]
+        self._generator.set_state(state)
+        return [Images.cat([images, drawn]) for drawn in draws]
+
 
 def joined(first: Batch, second: Batch | None) -> Batch:
     if second is None:

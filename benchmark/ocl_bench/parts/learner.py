@@ -72,8 +72,17 @@ class GradientMethod(Method, Generic[E]):
     def learn(self, batch: Batch) -> None:
         self.grow(len(batch.classes))
         self.optimizer.follow(self.trained())
-        for _ in range(self.context.protocol.updates):
-            self.update(batch)
+        with self.context.augment.expecting(self._foreseen(batch), self.cutmix_probability):
+            for _ in range(self.context.protocol.updates):
+                self.update(batch)
+
+    def _foreseen(self, batch: Batch) -> list[Images]:
+        """The images that each update will augment, where that is known and saves time."""
+        cls, protocol = type(self), self.context.protocol
+        is_usual = cls.update is GradientMethod.update and cls.objective is GradientMethod.objective
+        if not (is_usual and protocol.augment and _is_bound_by_launches(self.context.device)):
+            return []
+        return self.buffer.foresee(batch.images, protocol.replay_batch_size, protocol.updates)
 
     def update(self, batch: Batch) -> None:
         self.descend(self.buffer.join(batch, self.context.protocol.replay_batch_size))
@@ -102,3 +111,7 @@ class GradientMethod(Method, Generic[E]):
 
     def predict(self, images: Images, classes: Sequence[str]) -> Tensor:
         return self.scores(self.encode(images), classes)
+
+
+def _is_bound_by_launches(device: torch.device) -> bool:
+    return device.type != "cpu"

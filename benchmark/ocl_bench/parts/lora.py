@@ -46,7 +46,8 @@ class Lora(nn.Module):
         """For evaluation: the same function at the frozen tower's cost."""
 
         def merge(weight: Tensor, update: LowRank) -> Tensor:
-            return torch.addmm(weight, update.up, update.down)
+            merged = torch.addmm(weight, update.up, update.down)
+            return merged.to(tower.engine.dtype)  # or each batch would cast it again
 
         return {
             number: Attachment(qkv=merge(block.qkv_weight, q), out=merge(block.out.weight, o))
