@@ -39,7 +39,7 @@ class _InterruptedError(Exception):
 
 def open_fast(name: str, scale: Scale, device: torch.device, *settings: str) -> Experiment:
     """As a run on a GPU is set up. A CPU captures the same graphs, but builds no kernels."""
-    experiment = open_experiment(name, scale, device, *settings, *_half_precision(device))
+    experiment = open_experiment(name, scale, device, *settings, *half_precision(device))
     if device.type == "cpu":
         experiment.backbone.engine.compile("eager")
     return experiment
@@ -72,6 +72,9 @@ def check_runs(
     }
     if not on_gpu or torch.cuda.get_device_capability(device) >= (8, 0):
         checks["ran uncompiled"] = Check(int(not experiment.backbone.engine.is_compiled), 0)
+        checks["gave up CUDA graphs"] = Check(
+            int(on_gpu and not experiment.backbone.engine.captures_text), 0
+        )
     if on_gpu:
         checks["peak bytes"] = Check(cost.peak_memory_bytes or torch.nan, MEMORY_LIMIT)
     return facts, checks
@@ -80,7 +83,7 @@ def check_runs(
 def check_precision(name: str, scale: Scale, device: torch.device) -> dict[str, Check]:
     """At the same weights and on the same batch, because Adam would magnify any rounding."""
     settings = without_clustering(name)
-    half = (*settings, *_half_precision(device))
+    half = (*settings, *half_precision(device))
     full = (*settings, "protocol.precision=fp32")
     reference, batch = _prepare(
         open_experiment(name, scale, device, *full, may_compile=False), scale
@@ -102,12 +105,12 @@ def check_precision(name: str, scale: Scale, device: torch.device) -> dict[str, 
         own_scores, own_gradients = _scores_and_gradients(*variant)
         checks[f"{label} scores"] = Check(_typical_error(own_scores, scores), SCORE_LIMIT)
         if gradients:
-            by_tensor = torch.tensor(list(map(_error, own_gradients, gradients)))
+            by_tensor = torch.tensor(list(map(relative_error, own_gradients, gradients)))
             checks[f"{label} gradients"] = Check(by_tensor.max().item(), GRADIENT_LIMIT)
     return checks
 
 
-def _half_precision(device: torch.device) -> tuple[str, ...]:
+def half_precision(device: torch.device) -> tuple[str, ...]:
     return ("protocol.precision=bf16",) if device.type == "cpu" else ()  # a GPU's default
 
 
@@ -162,10 +165,10 @@ def _typical_error(scores: Tensor, reference: Tensor) -> float:
     """The median image's, because rounding may send the odd one to another of MVP's experts."""
     if scores.shape != reference.shape:
         return torch.inf
-    return torch.tensor(list(map(_error, scores, reference))).median().item()
+    return torch.tensor(list(map(relative_error, scores, reference))).median().item()
 
 
-def _error(value: Tensor, reference: Tensor) -> float:
+def relative_error(value: Tensor, reference: Tensor) -> float:
     value, reference = (
         each.double().nan_to_num(torch.nan, neginf=0) for each in (value, reference)
     )

@@ -102,11 +102,13 @@ def _stages(
 
 def _check(name: str, scale: str, device: "torch.device", report: Report) -> None:
     from speed.checks import check_precision, check_runs
+    from speed.shortcuts import HOST, check_shortcuts
     from speed.workload import SCALES
 
     try:
         facts, checks = check_runs(name, SCALES[scale], device)
         checks |= check_precision(name, SCALES[scale], device)
+        checks |= check_shortcuts(SCALES[scale], device) if name == HOST else {}
     except Exception as error:  # the other methods' results are still wanted
         report["methods"][name] = {"error": traceback.format_exc()}
         report["failures"].append(f"{name}: {error!r}")

@@ -8,9 +8,9 @@ import pytest
 import torch
 
 from ocl_baselines.er import ExperienceReplay
-from ocl_bench.backbones import engine
+from ocl_bench.backbones import cuda_graphs, engine
 from ocl_bench.backbones.engine import Engine
-from speed import checks
+from speed import checks, shortcuts
 from speed.workload import SCALES
 from support import REPOSITORY
 
@@ -71,3 +71,22 @@ def test_recompilation_lost_state_and_no_compilation_are_found(monkeypatch):
     monkeypatch.setattr(ExperienceReplay, "load_state", lambda self, state: None)
     _, results = checks.check_runs("er", *TINY_ON_CPU)
     assert failed(results) == {"recompilations", "resumed scores", "ran uncompiled"}
+
+
+@pytest.mark.full
+def test_the_shortcuts_pass():
+    assert failed(shortcuts.check_shortcuts(*TINY_ON_CPU)) == set()
+
+
+@pytest.mark.full
+def test_stale_activations_and_stale_weights_are_found(monkeypatch):
+    def trusting(self, call, *given, original=cuda_graphs.Captured.backward):
+        return original(self, self._pool.holder, *given)
+
+    monkeypatch.setattr(cuda_graphs.Captured, "backward", trusting)
+    monkeypatch.setattr(torch._C, "_is_cow_tensor", lambda weight: True)
+    assert failed(shortcuts.check_shortcuts(*TINY_ON_CPU)) == {
+        "fp32 captured gradients",
+        "half captured gradients",
+        "text after a weight changed",
+    }

@@ -104,7 +104,7 @@ def replayed(
         graphs.captures += 1
         try:
             graphs.by_shape[key] = Captured(function, ids, vector, graphs.pool)
-        except RuntimeError as error:
+        except Exception as error:  # a fault of the caller is raised again by the plain pass
             del _graphs[tower]
             tower.engine.captures_text = False
             say(

@@ -1,12 +1,13 @@
 """AutoAugment (Cubuk et al., 2019) with a draw for each image.
 
 torchvision draws once for a whole batch, and a call for each image is slow on a GPU. Here images
-that drew the same colour operation are processed together, and all warps share one call.
+that drew the same colour operation are processed together. All warps share one call, and all
+sharpenings one blur.
 """
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import NamedTuple
 
@@ -24,6 +25,11 @@ _ENHANCEMENTS = ("Brightness", "Color", "Contrast", "Sharpness")
 class Operation(NamedTuple):
     name: str
     strength: float  # from 0 to 1; warps and enhancements may take either sign
+
+    @property
+    def factor(self) -> float:
+        """An enhancement's. 1 changes nothing."""
+        return 1 + 0.9 * self.strength
 
 
 class AutoAugment:
@@ -55,24 +61,29 @@ class Stage:
 
     def __init__(self, operations: Sequence[Operation | None], height: int, width: int) -> None:
         warps: dict[int, list[list[float]]] = {}
+        sharpenings: dict[Operation, list[int]] = defaultdict(list)
         colours: dict[Operation, list[int]] = defaultdict(list)
         for row, operation in enumerate(operations):
             if operation and operation.name in _WARPS:
                 warps[row] = _source_of_pixel(operation, height, width)
             elif operation:
-                colours[operation].append(row)
+                (sharpenings if operation.name == "Sharpness" else colours)[operation].append(row)
         self._colours = list(colours)
-        self._sizes = [len(warps), *map(len, colours.values())]
-        rows = [*warps, *chain.from_iterable(colours.values())]
-        self.plan = torch.tensor(rows, dtype=torch.int64), torch.tensor(list(warps.values()))
+        self._sharpenings = {operation: len(rows) for operation, rows in sharpenings.items()}
+        groups = [list(warps), list(chain(*sharpenings.values())), *colours.values()]
+        self._sizes = list(map(len, groups))
+        rows = torch.tensor(list(chain(*groups)), dtype=torch.int64)
+        self.plan = rows, torch.tensor(list(warps.values()))
 
     def __call__(self, pixels: Tensor, rows: Tensor, matrices: Tensor) -> Tensor:
         """Apply it to uint8 images. `rows` and `matrices` are its `plan`, on their device."""
-        warped, *recoloured = pixels[rows].split(self._sizes)
-        warped = _warp(warped, matrices) if len(warped) else warped
-        return pixels.index_put(
-            (rows,), torch.cat([warped, *map(_recolour, recoloured, self._colours)])
-        )
+        to_warp, to_sharpen, *to_recolour = pixels[rows].split(self._sizes)
+        changed = [
+            _warp(to_warp, matrices) if len(to_warp) else to_warp,
+            _sharpen(to_sharpen, self._sharpenings) if len(to_sharpen) else to_sharpen,
+            *map(_recolour, to_recolour, self._colours),
+        ]
+        return pixels.index_put((rows,), torch.cat(changed))
 
 
 def apply(pixels: Tensor, operations: Sequence[Operation | None]) -> Tensor:
@@ -92,12 +103,11 @@ def _operation(
 def _recolour(pixels: Tensor, operation: Operation) -> Tensor:
     from torchvision.transforms.v2 import functional as colour
 
-    factor = 1 + 0.9 * operation.strength
+    factor = operation.factor
     function, *arguments = {
         "Brightness": (colour.adjust_brightness, factor),
         "Color": (colour.adjust_saturation, factor),
         "Contrast": (colour.adjust_contrast, factor),
-        "Sharpness": (_sharpen, factor),
         "Posterize": (colour.posterize, 8 - round(4 * operation.strength)),
         "Solarize": (colour.solarize, 255 * (1 - operation.strength)),
         "AutoContrast": (colour.autocontrast,),
@@ -108,13 +118,18 @@ def _recolour(pixels: Tensor, operation: Operation) -> Tensor:
     return result
 
 
-def _sharpen(pixels: Tensor, factor: float) -> Tensor:
-    """torchvision's operation, without its kernel, whose upload would wait for the GPU."""
+def _sharpen(pixels: Tensor, counts: Mapping[Operation, int]) -> Tensor:
+    """torchvision's operation, without its kernel, whose upload would wait for the GPU.
+
+    The images come in groups, with `counts` of them for each strength.
+    """
     result = pixels.float()
     inner = result[..., 1:-1, 1:-1]
     if inner.numel():
         blurred = ((9 * F.avg_pool2d(result, 3, stride=1) + 4 * inner) / 13).round()
-        inner.lerp_(blurred, 1 - factor)
+        groups = (each.split(list(counts.values())) for each in (inner, blurred))
+        for operation, sharp, blur in zip(counts, *groups, strict=True):
+            sharp.lerp_(blur, 1 - operation.factor)
     return result.clamp_(0, 255).to(torch.uint8)
 
 

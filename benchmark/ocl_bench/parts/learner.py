@@ -94,7 +94,7 @@ class GradientMethod(Method, Generic[E]):
 
     def objective(self, batch: Batch) -> Tensor:
         """One update's total loss, on a fresh augmentation."""
-        view = self.context.augment(batch.images)
+        view: View = self.context.augment(batch.images)
         if mix := self.context.augment.cutmix(view, self.cutmix_probability):
             view, partners, kept = mix
             encoding = self.encode(view)
