@@ -64,6 +64,8 @@ class FakeCuda(FakeTensorMode):
         generators = {x._cdata for x in leaves if isinstance(x, torch._C.Generator)}  # type: ignore[attr-defined]
         if not generators <= _Generator.on_device.keys():
             raise RuntimeError(f"{func} got a generator on the host for a tensor on the GPU")
+        if "index" in func.__name__ and not isinstance(args[0], FakeTensor):  # torch lets it pass
+            raise RuntimeError(f"{func} got indices on the GPU for a tensor on the host")
         self.operators[func] += 1
         if func is aten._local_scalar_dense.default:
             return self._read(args[0]).item()

@@ -27,6 +27,7 @@ SHRUNK = {"alignment_epochs": 1, "buffer_size": 12, "epochs": 1, "period": 16, "
 MISTAKES = {
     "a host tensor in the loss": lambda x: x + torch.ones(x.shape[1]),
     "a host tensor in the backward pass": lambda x: hooked(x, lambda g: g * torch.ones(g.shape)),
+    "a host tensor indexed from the device": lambda x: x[torch.zeros(99).long()[x.argmax(1)]],
     "a host generator": lambda x: x + torch.empty_like(x).normal_(generator=torch.Generator()),
     "NumPy on the device": lambda x: x + x.detach().numpy().mean(),
 }

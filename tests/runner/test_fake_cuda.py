@@ -47,6 +47,7 @@ def test_slca_draws_its_normals_on_the_device(faked):
     [
         ("a host tensor in the loss", "same device|different devices"),
         ("a host tensor in the backward pass", "same device|different devices"),
+        ("a host tensor indexed from the device", "indices on the GPU"),
         ("a host generator", "generator on the host"),
         ("NumPy on the device", "numpy"),
     ],
