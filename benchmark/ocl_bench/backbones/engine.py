@@ -32,9 +32,9 @@ class Engine:
     dtype: torch.dtype = torch.float32
     flops: int = 0  # the towers', from their shapes
     all_flops: int = 0  # of every network, while the runner counts them
-    captures_text: bool = False  # as CUDA graphs, on a GPU
     # Told each tower's output, while an analysis looks at what a method computes.
     listener: Callable[[object, object], None] | None = field(default=None, repr=False)
+    captures_text: bool = False  # as CUDA graphs, on a GPU
     _compiled: Callable[..., Tensor] | None = field(default=None, repr=False)
     _graphs: int = field(default=0, repr=False)
 
@@ -133,7 +133,9 @@ class Engine:
 def has_hooks(module: nn.Module) -> bool:
     """Blocks share one graph, which would skip one block's hooks, or run them for every block."""
     everywhere = torch.nn.modules.module
-    return bool(everywhere._global_forward_hooks or everywhere._global_forward_pre_hooks) or any(
+    forward = everywhere._global_forward_hooks or everywhere._global_forward_pre_hooks
+    backward = everywhere._global_backward_hooks or everywhere._global_backward_pre_hooks
+    return bool(forward or backward) or any(
         part._forward_hooks
         or part._forward_pre_hooks
         or part._backward_hooks
