@@ -1,6 +1,9 @@
 """What tests run on fake CUDA tensors. It is imported by their own process."""
 
+import os
 from dataclasses import replace
+from tempfile import TemporaryDirectory
+from unittest import mock
 
 import torch
 
@@ -42,7 +45,12 @@ def whole_run(method, *settings, mistake=None):
     """The samples that it learned from, its graph replays, and the operators that it ran."""
     defaults = find_method(method).cls.Config()
     shrunk = {f"method.{key}": size for key, size in SHRUNK.items() if getattr(defaults, key, 0)}
-    with fake_cuda() as cuda, fake_graphs(computes=False) as graphs:
+    with (
+        TemporaryDirectory() as home,  # or an earlier run's cached features would spare the tower
+        mock.patch.dict(os.environ, OCL_BENCH_HOME=home),
+        fake_cuda() as cuda,
+        fake_graphs(computes=False) as graphs,
+    ):
         request = resolve(
             method,
             "mid_blurry",
