@@ -19,8 +19,9 @@ from ocl_bench.reporting.command import repeat_command
 from ocl_leaderboard.boards import boards_of
 from ocl_leaderboard.site import chart_data
 from ocl_leaderboard.site.costs import relative_cost
+from ocl_leaderboard.site.pages import write_site
 from ocl_leaderboard.sources import Confusions
-from support import load_records
+from support import load_records, write_files
 
 SITE, RESULTS = Path("leaderboard/site"), Path("results")
 
@@ -188,10 +189,12 @@ def test_a_registered_stream_is_drawn_without_its_manifest_and_no_other_is(cli):
     assert (len(streams["test"]), streams["validation"]) == (1000, None)
 
 
-def test_damaged_confusions_are_named_and_left_out(cli):
+def test_confusions_that_are_damaged_during_a_build_are_named_and_left_out(cli, capsys):
     [file] = invented.write(RESULTS, seeds=[1])
+    archive = Archive([RESULTS])
     file.write_text(file.read_text().replace('"confusions":[[0,', '"confusions":[[99,'))
-    assert f"Leaving out the confusions of {file}" in cli("leaderboard").stderr
+    write_site(archive.runs, archive, Path("leaderboard/site"))
+    assert f"Leaving out the confusions of {file}" in capsys.readouterr().err
     assert "are damaged" in Page(only("rows/*")).text
 
 
@@ -224,3 +227,29 @@ def test_many_classes_share_the_rows_of_the_confusions():
     assert (drawn["perRow"], cells) == (3, [0, 7, 133 * 134 + 1, 5])
     assert (drawn["names"][0], drawn["names"][-1]) == ("0 and others", "399 and others")
     assert chart_data.commonest_mistakes(confusions) == [("400", "3", 5, 100), ("2", "1", 4, 100)]
+
+
+@pytest.mark.parametrize("name", ["results.csv", "index.html", "assets/style.css"])
+def test_a_file_of_the_users_own_is_never_overwritten(cli, name):
+    invented.write(Path("results"), seeds=[1])
+    write_files(Path("paper"), {name: b"mine"})
+    result = cli("leaderboard", "--out=paper")
+    assert (result.exit_code, f"would overwrite {name} in paper" in result.stderr) == (1, True)
+    assert [file.read_text() for file in Path("paper").rglob("*.*")] == ["mine"]
+
+
+@pytest.mark.parametrize("is_of_an_earlier_release", [False, True])
+def test_a_site_is_rebuilt_until_its_user_edits_it(cli, is_of_an_earlier_release):
+    site = write_files(Path("leaderboard/site"), {"CNAME": b"mine"})
+    invented.write(Path("results"), seeds=[1])
+    cli("leaderboard")
+    if is_of_an_earlier_release:
+        (site / ".ocl-bench-site.json").unlink()
+    invented.write(Path("results"), "ncm", seeds=[1])
+    assert cli("leaderboard").exit_code == 0
+    assert ((site / "CNAME").read_text(), "ncm" in (site / "runs.csv").read_text()) == (
+        "mine",
+        True,
+    )
+    (site / "runs.csv").write_text("annotated")
+    assert "would overwrite runs.csv" in cli("leaderboard").stderr

@@ -5,14 +5,15 @@ from typing import Any
 
 import click
 
+from ocl_bench.files import user_path
 from ocl_bench.runner import CHECKPOINT_SECONDS
 
 
 class UserPath(click.Path):
-    """Expands `~`, which a shell leaves alone in `--out=~/results`."""
+    """Expands `~`."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Path:
-        path = Path(value).expanduser()
+        path = user_path(value)
         super().convert(path, param, ctx)
         return path
 
@@ -24,7 +25,9 @@ scenario = click.option("--scenario", required=True, help="See `ocl-bench list s
 track = click.option(
     "--track", help="paper, compact, lite or demo.  [default: paper on a GPU, else demo]"
 )
-dataset = click.option("--dataset", help="A registered name or a path.  [default: the track's]")
+dataset = click.option(
+    "--dataset", help="A registered name, a path, or hf:OWNER/NAME.  [default: the track's]"
+)
 backbone = click.option(
     "--backbone", help="See `ocl-bench list backbones`.  [default: the track's]"
 )
