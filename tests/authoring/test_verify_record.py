@@ -60,6 +60,16 @@ def test_on_the_same_cpu_no_count_may_differ_whatever_the_threads(cli, made):
     assert torch.get_num_threads() == threads
 
 
+@pytest.mark.parametrize(("precision", "status"), [("fp32", 1), ("bf16", 0)])
+def test_only_half_precision_rounds_otherwise_than_in_kernels_version_3(
+    cli, made, precision, status
+):
+    file = made(f"--set=protocol.precision={precision}", method="ncm")
+    edit(file, lambda record: record["versions"].update(kernels="3"))
+    edit(file, flatter)
+    assert cli("verify", file).exit_code == status
+
+
 @pytest.mark.parametrize(
     "elsewhere",
     [

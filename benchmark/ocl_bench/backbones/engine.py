@@ -19,8 +19,8 @@ from ocl_bench.messages import say
 _GRAPH_LIMIT = 1024
 # One method needs far fewer, unless a Python number on its adapter keeps changing.
 _GRAPHS_OF_ONE_ENGINE = 48
-# Raise it with any change to how the towers compute or round: caches and `verify` rely on it.
-KERNELS_VERSION = 3
+# Raise one with any change to how the towers compute or round: caches and `verify` rely on it.
+KERNELS_VERSIONS = {torch.float32: 3, torch.bfloat16: 4, torch.float16: 4}
 
 T = TypeVar("T")
 
@@ -60,6 +60,10 @@ class Engine:
         except RuntimeError as error:  # this torch does not support this Python
             self._stop_compiling(briefly(error))
         self.captures_text = self.is_compiled  # so torch's one switch turns both off
+
+    @property
+    def kernels_version(self) -> int:
+        return KERNELS_VERSIONS[self.dtype]
 
     @property
     def is_compiled(self) -> bool:

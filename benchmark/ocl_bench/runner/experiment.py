@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from ocl_bench.backbones.engine import KERNELS_VERSION
 from ocl_bench.backbones.preprocessing import Preprocessing
 from ocl_bench.contract import Context, Method
 from ocl_bench.contract.images import ImageSource
@@ -223,7 +222,7 @@ class Experiment:
             run=info,
             outcome=outcome,
             device=checkpoint.device_description,
-            versions={"python": platform.python_version(), "kernels": str(KERNELS_VERSION)}
+            versions={"python": platform.python_version(), "kernels": str(engine.kernels_version)}
             | {name: version(name) for name in _LIBRARIES},
             threads=torch.get_num_threads() if self.device.type == "cpu" else None,
         )

@@ -6,7 +6,6 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
-from ocl_bench.backbones.engine import KERNELS_VERSION
 from ocl_bench.backbones.image_tower import ImageTower
 from ocl_bench.backbones.preprocessing import Preprocessing
 from ocl_bench.contract import Images
@@ -71,7 +70,8 @@ class ImagePool:
         self.device, self.bytes_per_image = pixels.device, pixels.bytes_per_image
         self._chunk_size = hardware.inference_batch_size(self.device)
         rounding = [hardware.describe(self.device), torch.__version__, self._chunk_size]
-        self._cache = FeatureCache([KERNELS_VERSION, encoder_key, rounding, pixels.identity])
+        kernels = tower.engine.kernels_version
+        self._cache = FeatureCache([kernels, encoder_key, rounding, pixels.identity])
         self._tables: dict[int | None, tuple[Tensor, set[int]]] = {}  # with their filled chunks
         self.flops_by_chunk: dict[int, int] = {}
         self.was_read = False
