@@ -84,6 +84,8 @@ def fake_graphs(*, computes: bool = True) -> Iterator[Tally]:
         "torch.cuda.stream": lambda stream: nullcontext(),
         "torch.cuda.synchronize": lambda *_: None,
     }
+    if not computes:
+        replacements["ocl_bench.backbones.cuda_graphs.Captured._require_same_results"] = mock.Mock()
     with ExitStack() as stack:
         for name, replacement in replacements.items():
             stack.enter_context(mock.patch(name, replacement))

@@ -47,6 +47,11 @@ def lora(tower):
     return lora
 
 
+def uses(graphs):
+    """Each graph is also replayed once as it is captured."""
+    return graphs.replays - graphs.captures
+
+
 def plainly(tower, work):
     tower.engine.captures_text = False
     result = work()
@@ -68,7 +73,27 @@ def test_new_prompts_and_weights_replay_the_same_two_graphs(graphs, tower, lora)
             tower, lambda p=prompts: with_gradients(tower(p, lora.side_paths()), lora)
         )
         lora.qkv_up.data.neg_()
-    assert (graphs.captures, graphs.replays) == (2, 6)
+    assert (graphs.captures, uses(graphs)) == (2, 6)
+
+
+@pytest.mark.parametrize("faulty", [1, 2], ids=["forward", "backward"])
+def test_a_graph_that_replays_wrongly_is_never_used(
+    graphs, tower, lora, faulty, monkeypatch, capsys
+):
+    graph_class = type(torch.cuda.CUDAGraph())
+    replay = graph_class.replay
+
+    def replay_wrongly(graph):
+        replay(graph)
+        if graphs.replays == faulty:
+            for output in graph.steps[-1][-1]:
+                output.mul_(1.2)
+
+    monkeypatch.setattr(graph_class, "replay", replay_wrongly)
+    features = tower(DOGS, lora.side_paths())
+    assert (tower.engine.captures_text, graphs.replays) == (False, faulty)
+    assert "does not give what its function gives" in capsys.readouterr().err
+    assert torch.equal(features, tower(DOGS, lora.side_paths()))
 
 
 def test_several_calls_and_a_teacher_may_come_before_one_backward_pass(graphs, tower, lora):
@@ -106,7 +131,7 @@ def test_second_derivatives_are_right(graphs, tower, lora):
 
 def test_a_prompt_may_fill_the_whole_context(graphs, tower):
     assert_as_uncaptured(tower, lambda: tower(["dog " * 100, "a cat"]))
-    assert graphs.replays == 1
+    assert uses(graphs) == 1
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
@@ -126,7 +151,7 @@ def test_a_change_to_the_tower_reaches_the_next_replay(graphs, tower, change, dt
     after = tower(DOGS)
     assert_close(after, plainly(tower, lambda: tower(DOGS)), atol=0.03, rtol=0)
     assert not torch.allclose(after, before, atol=0.1)
-    assert graphs.replays == 2
+    assert uses(graphs) == 2
 
 
 class Fading(nn.Module):
@@ -152,7 +177,7 @@ def test_a_tower_that_a_graph_cannot_follow_runs_uncaptured(graphs, tower, chang
     tower(DOGS)
     change(tower)
     tower(DOGS)
-    assert graphs.replays == 1
+    assert uses(graphs) == 1
 
 
 def test_calls_that_a_graph_cannot_follow_run_uncaptured(graphs, tower, lora):
@@ -224,4 +249,4 @@ def test_a_method_learns_saves_and_predicts_as_it_does_uncaptured(graphs, rig, m
         return trainable(built.method), gradients, scores
 
     assert_close(learned(captured=True), learned(captured=False), atol=1e-4, rtol=1e-3)
-    assert graphs.replays >= 5
+    assert uses(graphs) >= 5

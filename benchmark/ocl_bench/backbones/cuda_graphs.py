@@ -18,6 +18,7 @@ Function = Callable[[Tensor, Tensor], Tensor]
 T = TypeVar("T")
 
 _WARM_UPS = 2  # compiling, tuning and a library's first use must all come before a capture
+_TOLERANCE = 0.05  # half-precision gradients differ between two passes, as sums change their order
 
 
 def can_capture(device: torch.device) -> bool:
@@ -70,14 +71,24 @@ class Captured:
         with pool.engine.uncounted(), torch.cuda.stream(pool.stream):
             for _ in range(_WARM_UPS):
                 output = function(self._numbers, self._vector)
-                self._upstream = torch.zeros_like(output)
+                self._upstream, expected = output.detach().cos(), [output.detach()]
                 if vector.requires_grad:
-                    gradient_of(output, self._upstream)
+                    expected.append(gradient_of(output, self._upstream))
             self._forward = pool.record(lambda: function(self._numbers, self._vector))
             output = self._forward.result
             if vector.requires_grad:
                 self._backward = pool.record(lambda: gradient_of(output, self._upstream))
         self._forward = self._forward._replace(result=output.detach())
+        torch.cuda.synchronize()
+        self._require_same_results(expected)
+
+    def _require_same_results(self, expected: list[Tensor]) -> None:
+        """A capture can succeed and still miss work, such as a library's on another stream."""
+        recordings = [self._forward, self._backward] if len(expected) > 1 else [self._forward]
+        for recording, plain in zip(recordings, expected, strict=True):
+            recording.graph.replay()
+            if not (recording.result.detach() - plain).norm() <= _TOLERANCE * plain.norm():
+                raise RuntimeError("a replayed graph does not give what its function gives")
 
     def __call__(self, function: Function, numbers: Tensor, vector: Tensor, share: float) -> Tensor:
         """`share` of the graph's FLOPs are counted. The rest is the caller's padding."""
