@@ -145,7 +145,7 @@ def advice_on_memory() -> Iterator[None]:
             "  - stop other jobs on the device, or choose a free one with --device cuda:N;\n"
             "  - on a GPU, leave protocol.precision at auto, which needs less than fp32;\n"
             "  - on a CPU, set MALLOC_MMAP_MAX_=65536, which trades speed for memory;\n"
-            "  - choose a smaller --backbone, or --track lite;\n"
+            "  - choose a smaller --backbone, or --track compact or lite;\n"
             "  - lower protocol.batch_size, which puts the run on another board."
         ) from error
 
