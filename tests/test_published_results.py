@@ -54,10 +54,12 @@ def test_a_published_row_has_todays_settings_and_all_its_seeds():
     assert [r for r in runs if any(r._replace(seed=seed) not in runs for seed in (1, 2, 3))] == []
 
 
-def test_the_docs_name_each_method_that_is_not_on_the_main_board():
-    published = {run[0] for run in made(committed("results")) if run[2] == "mid_blurry"}
+@pytest.mark.parametrize("track", ["compact", "lite"])
+def test_the_docs_name_each_method_that_is_not_on_a_tracks_main_board(track):
+    runs = made(committed("results"))
+    published = {run.method for run in runs if (run.track, run.scenario) == (track, "mid_blurry")}
     paragraphs = (REPOSITORY / "docs/results.md").read_text("utf-8").split("\n\n")
-    text = " ".join(each for each in paragraphs if each.startswith("**Not run"))
+    [text] = [each for each in paragraphs if each.startswith(f"**Not run on `{track}`")]
     assert {method for method in METHODS if f"`{method}`" in text} == set(METHODS) - published
 
 

@@ -129,7 +129,7 @@ def test_a_track_sizes_only_the_buffers_that_exist(track, size):
         ("--backbone=./nowhere", "not a folder in the transformers format"),
         ("--weights=nowhere.pt", "--weights nowhere.pt does not exist"),
         ("--method=sit_clip", "sit_clip needs a text encoder, and backbone 'tiny_vit' has none."),
-        ("--dataset=cifar10", "Did you mean 'cifar100'?"),
+        ("--dataset=cifar1000", "Did you mean 'cifar100'?"),
         ("--scenario=cil", "scenario.tasks is 10, but there are only 6 classes"),
         ("--device=cuda", "needs a GPU"),
         ("--device=tpu", "Unknown device 'tpu'"),

@@ -143,7 +143,7 @@ def test_the_documented_suite_is_valid(plan):
         (BASE.replace("[1, 2]", '"1-5"'), "seeds has the bad value '1-5'"),
         (BASE.replace("[1, 2]", "[]"), "seeds has the bad value []"),
         (BASE.replace('"ncm"', '"nmc"'), "Unknown method 'nmc'"),
-        (BASE + 'datasets = "cifar10"', "Did you mean 'cifar100'?"),
+        (BASE + 'datasets = "cifar1000"', "Did you mean 'cifar100'?"),
         (BASE + "method.lr = 1", "belong under [set] or [grid]"),
         (BASE + "[grid]\nmethod.lr = 1", "grid.method.lr must be a list"),
         (BASE + "[grid]\nscenario.tasks = [2, 0]", "Bad value '0' for scenario.tasks"),
