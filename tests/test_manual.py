@@ -99,19 +99,31 @@ def test_the_readme_lists_every_page():
     assert [page for page in PAGES[1:] if f"]({page})" not in text_of("README.md")] == []
 
 
-def test_the_readmes_results_are_the_published_ones(cli):
-    rows = json.loads(cli("report", REPOSITORY / "results", "--track=lite", "--format=json").stdout)
-    lines = re.findall(r"^\| `(\w+)` \|(.*)\|$", text_of("README.md"), re.MULTILINE)
+def published_table(cli, page, track):
+    """The page's rows of methods and figures, beside the report's rows by method and scenario."""
+    report = cli("report", REPOSITORY / "results", f"--track={track}", "--format=json").stdout
+    rows = {(r["method"], r["scenario"]): r for r in json.loads(report) if not r["settings"]}
+    lines = re.findall(r"^\| `(\w+)` \|(.*±.*)\|$", text_of(page), re.MULTILINE)
     assert len(lines) > 5
-    for method, cells in lines:
-        own = {
-            row["scenario"]: row for row in rows if (row["method"], row["settings"]) == (method, "")
-        }
-        measured = [
-            "{a_auc_mean:.1f} ± {a_auc_std:.1f}".format(**own[scenario]) if scenario in own else ""
-            for scenario in ("mid_blurry", "si_blurry", "online_vil")
-        ]
-        assert [cell.strip() for cell in cells.split("|")] == measured, method
+    return {method: [cell.strip() for cell in cells.split("|")] for method, cells in lines}, rows
+
+
+def spread(row, metric):
+    return f"{row[f'{metric}_mean']:.1f} ± {row[f'{metric}_std']:.1f}" if row else ""
+
+
+def test_the_readmes_results_are_the_published_ones(cli):
+    table, rows = published_table(cli, "README.md", "compact")
+    for method, (_, *cells) in table.items():
+        row = rows[method, "mid_blurry"]
+        assert cells == [f"`{row['backbone']}`", spread(row, "a_auc"), spread(row, "a_last")]
+
+
+def test_the_lite_table_is_the_published_one(cli):
+    table, rows = published_table(cli, "docs/results.md", "lite")
+    for method, cells in table.items():
+        own = [rows.get((method, name)) for name in ("mid_blurry", "si_blurry", "online_vil")]
+        assert cells == [spread(row, "a_auc") for row in own], method
 
 
 def test_frozen_clips_figures_are_the_records(cli):
