@@ -1,7 +1,6 @@
 """Find a dataset by name, by path or on the Hub, importing it on first use."""
 
 import re
-import shlex
 import shutil
 from contextlib import suppress
 from functools import partial
@@ -18,7 +17,7 @@ from ocl_bench.datasets.spec import DatasetSpec, KnownDataset
 from ocl_bench.datasets.store import Dataset
 from ocl_bench.errors import UserError, suggestion
 from ocl_bench.files import home, user_path
-from ocl_bench.messages import say
+from ocl_bench.messages import say, shell_words
 
 _NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
 # The tracks' own. Declaring any other name must not change what `--dataset FOLDER` means.
@@ -179,7 +178,7 @@ def _open_stored(name: str) -> Dataset:
 def _renewal(name: str, path: Path | None) -> str:
     is_fetched = path is None and name in declared_names()
     words = ["fetch", name] if is_fetched else ["add", name, str(path or "PATH")]
-    return shlex.join(["ocl-bench", "data", *words, "--replace"])
+    return shell_words(["ocl-bench", "data", *words, "--replace"])
 
 
 def _open_path(path: Path) -> Dataset:

@@ -1,11 +1,11 @@
 """What to tell the user about a damaged store."""
 
-import shlex
 from contextlib import suppress
 from pathlib import Path
 
 from ocl_bench.errors import UserError
 from ocl_bench.files import home
+from ocl_bench.messages import shell_words
 
 
 def damaged(name: str, store: Path, evidence: str) -> UserError:
@@ -18,14 +18,14 @@ def remedy(store: Path) -> str:
 
     name = store.stem
     if store.parent != (home() / "datasets").absolute():
-        return f"To import the data again on its next use, run: rm {shlex.quote(str(store))}"
+        return f"To import the data again on its next use, run: rm {shell_words([str(store)])}"
     if source := source_of(store):
         words = ["add", name, str(source)]
     elif name in declared_names() and find_spec(name).source:
         words = ["fetch", name]
     else:
         words = ["add", name, "PATH"]
-    return f"To import the data again, run: ocl-bench data {shlex.join(words)} --replace"
+    return f"To import the data again, run: ocl-bench data {shell_words(words)} --replace"
 
 
 def source_of(store: Path) -> Path | None:

@@ -9,7 +9,7 @@ from rich import progress
 
 from ocl_bench.datasets.spec import Download, HubDownload
 from ocl_bench.errors import UserError, briefly
-from ocl_bench.files import hash_of
+from ocl_bench.files import hash_of, partial_of
 from ocl_bench.messages import console, say
 
 
@@ -52,7 +52,7 @@ def retrieve(
     from ocl_bench.datasets.transfer import transfer
 
     # Named after what it will be, so that parts of two versions are never joined.
-    partial = file.with_name(f".{hash_of([file.name, checksum])[:16]}.partial")
+    partial = partial_of(file.with_name(hash_of([file.name, checksum])[:16]))
 
     def resume(url: str, whole: str, _: object) -> None:
         transfer(url, partial, headers or {}, watch)
