@@ -13,11 +13,12 @@ gain. studies/topflow.md has the evidence.
 """
 
 from collections.abc import Mapping
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 import torch
 import torch.nn.functional as F
-from pydantic import Field, NonNegativeInt, PositiveFloat, field_validator
+from numpy.polynomial.legendre import leggauss
+from pydantic import Field, NonNegativeInt, PositiveFloat, field_validator, model_validator
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor, nn
 
@@ -47,6 +48,10 @@ class Dfm(Term):
     cosines unchanged. A smaller `subspace` is spanned by the top right singular vectors of the
     stacked u and v, of which there are at most twice the batch size. With several pairs of
     `layers`, the losses are added.
+
+    Two other interpretations are settings. `final_norm` takes v after the model's final LayerNorm.
+    `geodesic` measures the cosines with the geodesic flow kernel of Gong et al. (2012), from the
+    `subspace` of the a to that of the u and v, as line 8 of the algorithm suggests.
     """
 
     needs_trained_encoder = True
@@ -58,6 +63,14 @@ class Dfm(Term):
         )  # an inner block and a late one, or several pairs
         temperature: PositiveFloat = 0.1
         subspace: int | None = added(None, ge=1)  # None is the model's width
+        geodesic: bool = added(False)
+        final_norm: bool = added(False)
+
+        @model_validator(mode="after")
+        def _a_flow_needs_subspaces(self) -> Self:
+            if self.geodesic and self.subspace is None:
+                raise ValueError("geodesic needs a subspace, such as 8")
+            return self
 
         @field_validator("layers", mode="before")
         @classmethod
@@ -89,11 +102,40 @@ class Dfm(Term):
         config, frozen, losses = self.config, update.augmented.frozen, []
         for inner, late in zip(config.layers[::2], config.layers[1::2], strict=True):
             a, u, v = update.encoding.by_block[inner], frozen(inner), frozen(late)
+            if config.final_norm:
+                v = self.context.backbone.transformer.final_norm(v).detach()
             if config.subspace is not None and config.subspace < a.shape[1]:
-                basis = torch.linalg.svd(torch.cat([u, v]), full_matrices=False).Vh
-                a, u, v = (each @ basis[: config.subspace].T for each in (a, u, v))
+                basis = principal_basis(torch.cat([u, v]), config.subspace)
+                if config.geodesic:
+                    start = principal_basis(a.detach(), config.subspace)
+                    basis = geodesic_flow(start, basis[: len(start)])
+                a, u, v = (each @ basis.T for each in (a, u, v))
             losses.append(flow_matching_loss(a, u, v, config.temperature))
         return torch.stack(losses).sum()
+
+
+def principal_basis(features: Tensor, size: int) -> Tensor:
+    """At most `size` orthonormal rows. NaN would crash the SVD before the loss could report it."""
+    basis: Tensor = torch.linalg.svd(features.nan_to_num(0, 0, 0), full_matrices=False).Vh
+    return basis[:size]
+
+
+def geodesic_flow(start: Tensor, end: Tensor) -> Tensor:
+    """F such that FᵀF is the kernel ∫ Φ(t)ᵀΦ(t) dt, where Φ turns from one basis to the other.
+
+    Each principal vector turns at a constant speed through its angle θ. Eight Gauss-Legendre nodes
+    give the integral to within rounding, and unlike the closed form they need no care at θ = 0.
+    """
+    left, cosine, right = torch.linalg.svd(start @ end.T)
+    half_turns = cosine.clamp_max(1).acos()[:, None] / torch.pi
+    nodes, weights = (start.new_tensor(each)[:, None, None] for each in leggauss(8))
+
+    def share(t: Tensor) -> Tensor:
+        return t * (t * half_turns).sinc() / half_turns.sinc()  # sin(tθ) / sin θ
+
+    t = (nodes + 1) / 2
+    bases: Tensor = share(1 - t) * (left.T @ start) + share(t) * (right @ end)
+    return ((weights / 2).sqrt() * bases).flatten(0, 1)
 
 
 def flow_matching_loss(adapted: Tensor, inner: Tensor, late: Tensor, temperature: float) -> Tensor:
@@ -115,9 +157,9 @@ class Gtp(Term):
     Interpretations: the decay weighs the old prototype, since eq. 7 as printed would make the bank
     a copy of the batch. The bank moves before the loss is computed, and unmatched prototypes stay.
     ψ is a ReLU network that trains through both of its calls, and nothing stops it from becoming
-    constant. The paper gives no parameters for k-means or DBSCAN. We use 10 clusters, and a radius
-    of the batch's median cosine distance to a nearest neighbour. DBSCAN's noise points are left
-    out.
+    constant. Two settings do: `train_psi=false`, and `centered`, which subtracts ψ's mean over the
+    pairs. The paper gives no parameters for k-means or DBSCAN. We use 10 clusters, and a radius of
+    the batch's median cosine distance to a nearest neighbour. DBSCAN's noise points are left out.
     """
 
     needs_trained_encoder = True
@@ -128,6 +170,7 @@ class Gtp(Term):
         relation_dim: int = Field(10, ge=1, le=8192)
         reduction: Literal["sum", "mean"] = "sum"  # the sum grows as the clusters' number squared
         train_psi: bool = True
+        centered: bool = added(False)
         clustering: Literal["finch", "kmeans", "dbscan"] = added("finch")
         kmeans_clusters: int = added(10, ge=2)
         dbscan_radius: float | None = added(None, gt=0, le=2)  # a cosine distance
@@ -185,7 +228,7 @@ class Gtp(Term):
         """ψ of every ordered pair, [k, k, relation_dim]."""
         pairs = torch.broadcast_tensors(prototypes[:, None], prototypes[None])
         relations: Tensor = self.psi(torch.cat(pairs, dim=2))
-        return relations
+        return relations - relations.mean((0, 1)) if self.config.centered else relations
 
 
 class TopFlow(Mvp):

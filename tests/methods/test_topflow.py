@@ -11,7 +11,7 @@ from ocl_bench.parts import Update
 from ocl_bench.parts.clustering import density_clusters, first_neighbour_clusters, k_means_clusters
 from ocl_bench.runner.request import resolve
 from ocl_bench.settings import as_assignments
-from ocl_methods.topflow import Dfm, Gtp, flow_matching_loss
+from ocl_methods.topflow import Dfm, Gtp, flow_matching_loss, geodesic_flow
 from support import cos, objective, trainable
 
 
@@ -206,6 +206,64 @@ def test_dfm_adds_its_pairs_each_in_its_own_subspace(rig, subspace, kept):
     loss = dfm(encoded(None, adapted, frozen.__getitem__))
     assert_close(loss, expected)
     assert_close(*(torch.autograd.grad(each, adapted) for each in (loss, expected)))
+
+
+def gongs_kernel(source, target):
+    """The closed form of Gong et al., eqs. 5 and 6, halved. The bases are columns."""
+    left, cosines, right = torch.linalg.svd(source.T @ target)
+    angles, along = cosines.acos(), source @ left
+    across = (along * cosines - target @ right.T) / angles.sin()
+    even, odd = (2 * angles).sin() / (2 * angles), ((2 * angles).cos() - 1) / (2 * angles)
+    mixed = along * odd @ across.T
+    return (along * (1 + even) @ along.T + mixed + mixed.T + across * (1 - even) @ across.T) / 2
+
+
+def test_the_geodesic_dfm_takes_its_cosines_in_gongs_kernel(rig):
+    adapted, frozen = torch.randn(2, 2, 4, 16, dtype=torch.float64)
+    stacks = adapted[0], frozen.flatten(0, 1)
+    kernel = gongs_kernel(*(torch.linalg.eigh(x.T @ x).eigenvectors[:, -3:] for x in stacks))
+    values, vectors = torch.linalg.eigh(kernel)
+    root, adapted = vectors * values.clamp_min(0).sqrt(), adapted.clone().requires_grad_()
+    expected = plain_dfm(adapted[0] @ root, frozen[0] @ root, frozen[1] @ root)
+    dfm = Dfm(Dfm.Config(layers=(0, 1), subspace=3, geodesic=True), rig("ncm").method.context)
+    loss = dfm(encoded(None, adapted, frozen.__getitem__))
+    assert_close(loss, expected)
+    assert_close(*(torch.autograd.grad(each, adapted) for each in (loss, expected)))
+    assert dfm(encoded(None, adapted[:, :1], frozen[:, :1].__getitem__)).isfinite()
+    assert dfm(encoded(None, adapted * torch.nan, frozen.__getitem__)).isnan()
+
+
+def test_the_flow_from_a_subspace_to_itself_is_its_projection():
+    basis = torch.linalg.qr(torch.randn(16, 3)).Q.T
+    flow = geodesic_flow(basis, basis.flip(0))
+    assert_close(flow.T @ flow, basis.T @ basis)
+
+
+def test_a_geodesic_without_a_subspace_is_refused(rig):
+    with pytest.raises(UserError, match="geodesic needs a subspace"):
+        rig("topflow", "method.dfm.geodesic=true")
+
+
+def test_with_the_final_norm_dfms_target_is_the_frozen_feature(rig):
+    built = rig("topflow", "method.dfm.final_norm=true").warm_up()
+    update = Update(built.method, built.batch([0] * 6), None)
+    frozen = update.augmented.frozen
+    expected = plain_dfm(update.encoding.by_block[6], frozen(6), frozen())
+    assert_close(built.method.terms["dfm"](update), expected)
+
+
+def test_a_centered_psi_gains_nothing_by_becoming_nearly_constant():
+    first, second = clustered(3), clustered(3)
+
+    def loss(offset, **settings):
+        gtp = new_gtp(**settings)
+        gtp.psi[2].bias.data += offset
+        gtp(encoded(first))
+        return gtp(encoded(second))
+
+    assert loss(1000) < 1e-3 < 0.1 < loss(0)
+    assert_close(loss(1000, centered=True), loss(0, centered=True), atol=0.01, rtol=0)
+    assert loss(0, centered=True) > 0.1
 
 
 @pytest.mark.parametrize(
