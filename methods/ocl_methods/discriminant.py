@@ -30,9 +30,14 @@ class PooledMoments(nn.Module):
         self.sums = F.pad(self.sums, (0, 0, 0, new)) + members.T @ features
         self.products.addmm_(features.T, features)
 
+    def fade(self, factor: float) -> None:
+        """Multiply the weight of every sample so far by `factor`."""
+        for total in self.buffers():
+            total *= factor
+
     @property
     def means(self) -> Tensor:
-        return self.sums / self.counts.clamp_min(1)[:, None]
+        return self.sums / self.counts.where(self.counts > 0, 1)[:, None]
 
     @property
     def scatter(self) -> Tensor:

@@ -10,11 +10,16 @@ Z_S), where Z_A and Z_S sum exp z over the absent and the present names. λ = 1 
 `asymmetric_weight` sets λ, and its value `ratio` means the batch's share of the classes seen so
 far.
 
+`head=text_prior` is our own addition. It trains in the same way, but predicts with text-prior LDA
+on the tuned features. Their statistics go stale as the features move, so an image's weight halves
+every `half_life` samples.
+
 Departures from the authors' code: those of AIT-CLIP, and one more. With a buffer, that code trains
 against all names seen so far (`logit_mask=seen`). We keep the batch's names, even under
 `preset=release`.
 """
 
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Literal, Self
 
@@ -23,10 +28,13 @@ from pydantic import ValidatorFunctionWrapHandler, field_validator, model_valida
 from torch import Tensor
 
 from ocl_baselines.ait_clip import AitClip
+from ocl_bench import Batch, Context, Images
+from ocl_bench.backbones.encoder import Encoding
 from ocl_bench.parts import Update
 from ocl_bench.parts.classifier import LogitMask
 from ocl_bench.settings import added
 from ocl_bench.transfer import upload
+from ocl_methods.text_prior_lda import FadingHead
 
 
 class SitClip(AitClip):
@@ -35,6 +43,8 @@ class SitClip(AitClip):
     class Config(AitClip.Config):
         logit_mask: LogitMask = added("batch")
         asymmetric_weight: float | Literal["ratio"] = added(0.0)
+        head: Literal["text", "text_prior"] = added("text")
+        half_life: float = added(2000.0, ge=1)
 
         @field_validator("asymmetric_weight", mode="wrap")
         @classmethod
@@ -50,7 +60,36 @@ class SitClip(AitClip):
                 raise ValueError("asymmetric_weight needs logit_mask=batch")
             return self
 
+        @model_validator(mode="after")
+        def _one_head_predicts(self) -> Self:
+            if self.head == "text_prior" and self.nearest_mean:
+                raise ValueError("nearest_mean and head=text_prior exclude each other")
+            return self
+
     config: Config
+
+    def __init__(self, config: Config, context: Context) -> None:
+        super().__init__(config, context)
+        if config.head == "text_prior":
+            self.fading_head = FadingHead(context.backbone.transformer, config.half_life)
+
+    def before_batch(self, batch: Batch) -> None:
+        super().before_batch(batch)
+        if self.config.head == "text_prior":
+            # Not augmented and not yet trained on, as a test image will be.
+            with torch.no_grad():
+                self.fading_head.add(self._with_blocks(batch.images), batch)
+
+    def predict(self, images: Images, classes: Sequence[str]) -> Tensor:
+        if self.config.head != "text_prior" or tuple(classes) != self.classes:
+            return super().predict(images, classes)  # other classes have only their names
+        head = self.fading_head
+        fitted = self._shared("head", lambda: head.fit(self.encode_classes(classes)))
+        return fitted.scores(head.features(self._with_blocks(images)))
+
+    def _with_blocks(self, images: Images) -> Encoding:
+        """`encode` leaves out the inner blocks if only the text encoder is tuned."""
+        return self.context.backbone.transformer.forward(images.inputs(), self.image_attachments())
 
     def loss(self, update: Update) -> Tensor:
         if self.config.logit_mask == "seen":

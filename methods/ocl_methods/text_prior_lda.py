@@ -29,13 +29,15 @@ from typing import ClassVar
 import torch
 import torch.nn.functional as F
 from pydantic import Field, NonNegativeFloat, PositiveFloat
-from torch import Tensor
+from torch import Tensor, nn
 
 from ocl_baselines import OUR_OWN
-from ocl_bench import Context, Images, Method
+from ocl_bench import Batch, Context, Images, Method
+from ocl_bench.backbones.encoder import Encoding
+from ocl_bench.backbones.image_tower import ImageTower
 from ocl_bench.parts.class_texts import ClassTextConfig
 from ocl_bench.settings import Around
-from ocl_methods.discriminant import Discriminant, DiscriminantClassifier
+from ocl_methods.discriminant import Discriminant, DiscriminantClassifier, PooledMoments
 
 _FLOOR = 1e-12  # keeps S invertible, and a finite, while there is one sample or one class
 
@@ -55,29 +57,66 @@ class TextPriorLda(DiscriminantClassifier):
     config: Config
 
     def __init__(self, config: Config, context: Context) -> None:
-        tower, k = context.backbone.transformer, config.inner_blocks
-        blocks = sorted({max(tower.depth * (k + i) // (2 * k) - 1, 0) for i in range(k)})
+        tower = context.backbone.transformer
+        blocks = spaced_blocks(tower.depth, config.inner_blocks)
         super().__init__(config, context, tower.feature_dim + len(blocks) * tower.width)
         self.blocks = blocks
 
     def features(self, images: Images) -> Tensor:
-        parts = [F.normalize(images.frozen(block).double()) for block in (None, *self.blocks)]
-        return torch.cat(parts, 1)  # eq. 1
+        return joined([images.frozen(block) for block in (None, *self.blocks)])
 
     def fit(self, classes: Sequence[str]) -> Discriminant:
-        config, moments, counts = self.config, self.moments, self.moments.counts
-        total, width = counts.sum(), len(moments.products)
-        mean = moments.sums.sum(0) / total
-        variances = (moments.products.diagonal() / total - mean**2).clamp_min(_FLOOR)
-        covariance = (moments.scatter + (config.shrinkage * width * variances).diag()) / total  # 2
+        texts = self.config.encode_classes(self.context.backbone, classes)
+        return with_text_prior(self.moments, texts, self.config)
 
-        texts = F.normalize(config.encode_classes(self.context.backbone, classes).double())
-        texts = F.pad(texts - counts @ texts / total, (0, width - texts.shape[1]))
-        offsets, directions = moments.means - mean, texts @ covariance
-        fits, sizes = (counts @ (each * texts).sum(1) for each in (offsets, directions))
-        scale = (fits / sizes.clamp_min(_FLOOR)).clamp_min(0)  # eq. 3
-        trust = counts / (counts + config.prior_count)
-        means = torch.lerp(scale * directions, offsets, trust[:, None])  # eq. 4
 
-        weights, biases = Discriminant.of(means, covariance)
-        return Discriminant(weights, biases - weights @ mean)  # eq. 5
+class FadingHead(nn.Module):
+    """The same classifier with its default settings, for features that are being trained.
+
+    A class that has left the stream loses its count, so eq. 4 returns it to what its name predicts.
+    """
+
+    def __init__(self, tower: ImageTower, half_life: float) -> None:
+        super().__init__()
+        self.half_life = half_life
+        self.blocks = spaced_blocks(tower.depth, TextPriorLda.Config().inner_blocks)
+        self.moments = PooledMoments(tower.feature_dim + len(self.blocks) * tower.width)
+
+    def features(self, encoding: Encoding) -> Tensor:
+        return joined([encoding.features, *(encoding.by_block[block] for block in self.blocks)])
+
+    def add(self, encoding: Encoding, batch: Batch) -> None:
+        self.moments.fade(0.5 ** (len(batch) / self.half_life))
+        self.moments.add(self.features(encoding), batch)
+
+    def fit(self, texts: Tensor) -> Discriminant:
+        return with_text_prior(self.moments, texts, TextPriorLda.Config())
+
+
+def spaced_blocks(depth: int, count: int) -> list[int]:
+    return sorted({max(depth * (count + i) // (2 * count) - 1, 0) for i in range(count)})
+
+
+def joined(parts: Sequence[Tensor]) -> Tensor:
+    return torch.cat([F.normalize(part.double()) for part in parts], 1)  # eq. 1
+
+
+def with_text_prior(
+    moments: PooledMoments, texts: Tensor, config: TextPriorLda.Config
+) -> Discriminant:
+    counts = moments.counts
+    total, width = counts.sum(), len(moments.products)
+    mean = moments.sums.sum(0) / total
+    variances = (moments.products.diagonal() / total - mean**2).clamp_min(_FLOOR)
+    covariance = (moments.scatter + (config.shrinkage * width * variances).diag()) / total  # 2
+
+    texts = F.normalize(texts.double())
+    texts = F.pad(texts - counts @ texts / total, (0, width - texts.shape[1]))
+    offsets, directions = moments.means - mean, texts @ covariance
+    fits, sizes = (counts @ (each * texts).sum(1) for each in (offsets, directions))
+    scale = (fits / sizes.clamp_min(_FLOOR)).clamp_min(0)  # eq. 3
+    trust = counts / (counts + config.prior_count)
+    means = torch.lerp(scale * directions, offsets, trust[:, None])  # eq. 4
+
+    weights, biases = Discriminant.of(means, covariance)
+    return Discriminant(weights, biases - weights @ mean)  # eq. 5

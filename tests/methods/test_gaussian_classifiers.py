@@ -6,7 +6,9 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 from ocl_bench import Batch
-from support import NAMES
+from ocl_bench.errors import UserError
+from ocl_methods.discriminant import PooledMoments
+from support import NAMES, trainable
 
 ROWS, TESTED, CLASSES = range(0, 120, 3), range(1, 120, 11), NAMES[:4]
 LABELS = torch.tensor([0, 1, 2, 3] + [0, 0, 1, 0, 2, 0] * 6)  # the last class has one sample
@@ -143,3 +145,41 @@ def test_a_strong_prior_has_clips_zero_shot_weights(rig, monkeypatch):
     scores(built)
     weights, centred = built.method.fit(CLASSES).weights, names - names[LABELS].mean(0)
     assert_close(weights / weights.norm(), F.pad(centred, (0, 96)) / centred.norm())
+
+
+@pytest.mark.parametrize("towers", ["both", "text"])
+def test_sits_head_is_text_prior_lda_while_nothing_moves_or_fades(rig, towers):
+    settings = ("head=text_prior", "half_life=1e15", "lr=1e-30", f"towers={towers}")
+    built = rig("sit_clip", *(f"method.{each}" for each in settings))
+    for rows in torch.arange(40).split(7):
+        built.method.observe(Batch(built.images(ROWS)[rows], LABELS[rows], CLASSES))
+    found = built.method.predict(built.images(TESTED), CLASSES)
+    assert_close(found, scores(rig("text_prior_lda")), atol=1e-3, rtol=1e-3)
+
+
+def test_sits_head_changes_neither_training_nor_the_scores_of_other_classes(rig):
+    plain = rig("sit_clip", "protocol.augment=true").warm_up().method
+    built = rig("sit_clip", "protocol.augment=true", "method.head=text_prior").warm_up()
+    method, images = built.method, built.images(TESTED)
+    assert_close(trainable(method), trainable(plain), atol=0, rtol=0)
+    assert torch.equal(method.predict(images, NAMES[2:]), plain.predict(images, NAMES[2:]))
+    before = method.predict(images, CLASSES)
+    assert not torch.allclose(before.float(), plain.predict(images, CLASSES))
+    assert not torch.allclose(built.warm_up().method.predict(images, CLASSES), before)
+
+
+def test_sits_head_halves_an_images_weight_every_half_life(rig):
+    built = rig("sit_clip", "method.head=text_prior", "method.half_life=2")
+    for labels in ([0, 0], [1, 1], [2, 2, 2, 2]):
+        built.method.observe(built.batch(labels))
+    assert built.method.fading_head.moments.counts.tolist() == [0.25, 0.5, 4]
+    with pytest.raises(UserError, match="exclude each other"):
+        rig("sit_clip", "method.head=text_prior", "method.nearest_mean=1", "method.buffer_size=9")
+
+
+def test_fading_keeps_the_means_and_scales_the_scatter(rig):
+    moments, x = PooledMoments(3), torch.randn(40, 3, dtype=torch.float64)
+    moments.add(x, Batch(rig("ncm").images(ROWS), LABELS, CLASSES))
+    moments.fade(1e-3)
+    means, scatter = means_and_scatter(x)
+    assert_close((moments.means, moments.scatter), (means, 1e-3 * scatter))
