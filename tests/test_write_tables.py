@@ -77,3 +77,13 @@ def test_a_marker_in_a_code_block_is_left_alone():
 def test_a_mistake_is_refused(page, message):
     with pytest.raises(MarkerError, match=message):
         filled(page)
+
+
+def test_the_order_of_a_board_is_compared_with_a_papers_pair_by_pair():
+    """The paper puts MVP above the other two. This board has it below both, by either score."""
+    three = f"{BOARD} --defaults --method mvp --method ait_clip --method continual_clip"
+    text = filled(marked(f"{three} --method er", 'table = "SIT 1"', kind="order"))
+    assert "3 methods with Table 1 of the SIT paper. Of their 3 pairs, 1 have" in text
+    assert "and 0 in A_last" in text
+    with pytest.raises(MarkerError, match="one line for each method"):
+        filled(marked("results --method mvp", 'table = "SIT 1"', kind="order"))

@@ -15,25 +15,28 @@ import re
 import shlex
 import subprocess
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
-from itertools import takewhile
+from itertools import combinations, takewhile
+from math import comb
 from pathlib import Path
 from typing import Any
 
 from click.testing import CliRunner
 
 from ocl_bench.cli import main
+from ocl_leaderboard.reported.papers import find_table, panels_of
 from tools.write_catalogue import built_in_methods, idea_of
 
 REPOSITORY = Path(__file__).parents[1]
 Line = Mapping[str, Any]  # of a report in JSON
 Choice = str | Mapping[str, Any]  # of a row or a column
 
-_START = re.compile(r"^<!-- (?:table|missing):", re.MULTILINE)
+_START = re.compile(r"^<!-- (?:table|missing|order):", re.MULTILINE)
 _FENCE = re.compile(r"(^```.*?^```$)", re.MULTILINE | re.DOTALL)
 _MARKED = re.compile(
-    r"^(?P<marker><!-- (?P<kind>table|missing):(?P<arguments>[^\n]*?)(?P<options>\n[^>]*?)? ?-->\n)"
+    r"^(?P<marker><!-- (?P<kind>table|missing|order):"
+    r"(?P<arguments>[^\n]*?)(?P<options>\n[^>]*?)? ?-->\n)"
     r"(?:(?!<!--).)*<!-- end -->$",
     re.MULTILINE | re.DOTALL,
 )
@@ -70,7 +73,8 @@ def filled(text: str) -> str:
 
 
 def _replacement(match: re.Match[str]) -> str:
-    write = _table if match["kind"] == "table" else _missing
+    writers: dict[str, Callable[..., str]] = {"table": _table, "missing": _missing, "order": _order}
+    write = writers[match["kind"]]
     try:
         body = write(_report(match["arguments"]), **tomllib.loads(match["options"] or ""))
     except (MarkerError, TypeError, tomllib.TOMLDecodeError) as error:
@@ -109,6 +113,34 @@ def _missing(lines: Sequence[Line]) -> str:
     names = (item["name"] for item in built_in_methods() if "epochs" not in item["needs"])
     absent = [f"`{name}`" for name in names if name not in present]
     return f"Not run: {', '.join(absent)}." if absent else "Every online method has been run."
+
+
+def _order(lines: Sequence[Line], *, table: str) -> str:
+    """How many pairs of methods one board orders as a paper's table does."""
+    ours = {line["method"]: line for line in lines}
+    if len(ours) < len(lines) or not (found := find_table(table)):
+        raise MarkerError("It needs one line for each method, and a table such as 'SIT 1'.")
+    board = lines[0]["dataset"], lines[0]["scenario"]
+    entries = [
+        entry
+        for panel in panels_of(*found)
+        for entry in panel.entries
+        if (entry.setting.dataset, entry.setting.scenario) == board and entry.setting.method in ours
+    ]
+
+    def agreeing(metric: str) -> int:
+        scores = [
+            (figure.mean, ours[entry.setting.method][f"{metric}_mean"])
+            for entry in entries
+            if (figure := entry.figures[metric])
+        ]
+        return sum((a[0] - b[0]) * (a[1] - b[1]) > 0 for a, b in combinations(scores, 2))
+
+    paper, pairs = f"Table {found[1].number} of the {found[0].name} paper", comb(len(entries), 2)
+    return (
+        f"This board shares {len(entries)} methods with {paper}. Of their {pairs} pairs, "
+        f"{agreeing('a_auc')} have the paper's order in A_auc, and {agreeing('a_last')} in A_last."
+    )
 
 
 def _table(
