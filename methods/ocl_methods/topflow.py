@@ -134,8 +134,8 @@ def geodesic_flow(start: Tensor, end: Tensor) -> Tensor:
         return t * (t * half_turns).sinc() / half_turns.sinc()  # sin(tθ) / sin θ
 
     t = (nodes + 1) / 2
-    bases: Tensor = share(1 - t) * (left.T @ start) + share(t) * (right @ end)
-    return ((weights / 2).sqrt() * bases).flatten(0, 1)
+    bases = share(1 - t) * (left.T @ start) + share(t) * (right @ end)
+    return torch.flatten((weights / 2).sqrt() * bases, 0, 1)
 
 
 def flow_matching_loss(adapted: Tensor, inner: Tensor, late: Tensor, temperature: float) -> Tensor:
