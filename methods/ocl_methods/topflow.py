@@ -131,7 +131,7 @@ def geodesic_flow(start: Tensor, end: Tensor) -> Tensor:
     nodes, weights = (start.new_tensor(each)[:, None, None] for each in leggauss(8))
 
     def share(t: Tensor) -> Tensor:
-        return t * (t * half_turns).sinc() / half_turns.sinc()  # sin(tθ) / sin θ
+        return t * torch.sinc(t * half_turns) / torch.sinc(half_turns)  # sin(tθ) / sin θ
 
     t = (nodes + 1) / 2
     bases = share(1 - t) * (left.T @ start) + share(t) * (right @ end)
