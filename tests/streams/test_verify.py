@@ -37,7 +37,7 @@ def test_the_lock_has_seeds_1_to_5_of_every_possible_setting_and_track():
         "fashion_styles": [incremental.Cil(tasks=20)],
         "pacs": [incremental.Cil(tasks=10), incremental.Cil(tasks=20)],
     }
-    for locked, name in zip(read_lock().datasets, impossible, strict=True):
+    for locked, name in zip(read_lock().datasets, [*impossible, "pacs"], strict=True):
         found = [
             (SCENARIOS[s.scenario](**s.parameters), s.train_per_category, list(s.hashes))
             for s in locked.streams
