@@ -17,7 +17,9 @@ from tools import write_tables
 PATTERNS = ["README.md", "CONTRIBUTING.md", "docs/*.md", "studies/*.md"]
 PAGES = [str(p.relative_to(REPOSITORY)) for each in PATTERNS for p in sorted(REPOSITORY.glob(each))]
 # These need a network, a cluster, or files that only their user has.
-NOT_QUICK = re.compile(r"data fetch|data add cub200|Homework3-PACS|--weights|machine1/|leaderboard a b")
+NOT_QUICK = re.compile(
+    r"data fetch|data add cub200|Homework3-PACS|--weights|machine1/|leaderboard a b"
+)
 SMALL_MODEL = ["--backbone=toy_clip", "--set=protocol.image_size=28", "--device=cpu"]
 # What makes each command quick. The rest of it is run as it is written.
 SHORTCUTS = {
