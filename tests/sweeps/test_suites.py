@@ -103,6 +103,22 @@ def test_all_means_every_method_that_fits(plan, plugin, extra, left_out):
         assert ({run.split()[0] for run in runs}, len(runs)) == (expected, 2 * len(expected))
 
 
+@pytest.mark.parametrize(
+    ("setting", "has_misa"),
+    [
+        ('set.method.prompts = "random"', True),
+        ('grid.method.prompts = ["random"]\ngrid.method.lr = [0.1, 0.2]', True),
+        ('grid.method.prompts = ["random", "pretrained"]', False),
+    ],
+)
+def test_all_has_misa_if_every_value_of_its_prompts_fits(plan, setting, has_misa):
+    runs = plan(BASE.replace('["er", "ncm"]', '"all"') + setting)
+    if has_misa:
+        assert "misa" in {run.split()[0] for run in runs}
+    else:
+        assert "Leaving out misa, which needs the backbone" in runs
+
+
 def test_shards_partition_the_runs(plan):
     shards = [plan(BASE, f"--shard={index}/3") for index in (1, 2, 3)]
     assert sorted(run for shard in shards for run in shard) == plan(BASE)

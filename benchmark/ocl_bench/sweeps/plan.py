@@ -224,13 +224,21 @@ def _obstacle(cls: "type[Method]", block: RunsBlock, look_up: Lookups) -> str | 
     if cls.own_network:
         return "has a network of its own" if block.backbones or block.weights else None
     usual = [usual_backbone(cls, look_up(load_track, block.track))] if block.track else []
-    own = {k.removeprefix("method."): v for k, v in block.set.items() if k.startswith("method.")}
+    only = {cls._only_backbone(settings) for settings in _method_settings(block)}
     for name in block.backbones or usual:
-        if (only := cls._only_backbone(own)) not in ("", name):
-            return f"needs the backbone {only}"
+        if others := only - {"", name}:
+            return f"needs the backbone {min(others)}"
         if need := unmet_need(cls, look_up(find_backbone, name, block.weights)):
             return f"needs {need.what}"
     return None
+
+
+def _method_settings(block: RunsBlock) -> Iterator[dict[str, object]]:
+    """Points of the grid that between them have every value, since the whole grid may be huge."""
+    values = {key: [value] for key, value in block.set.items()} | block.grid
+    own = {k.removeprefix("method."): v for k, v in values.items() if k.startswith("method.")}
+    for index in range(max(map(len, own.values()), default=1)):
+        yield {key: options[index % len(options)] for key, options in own.items()}
 
 
 def _anchored(block: RunsBlock, folder: Path, look_up: Lookups) -> RunsBlock:
