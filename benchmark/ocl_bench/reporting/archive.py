@@ -60,7 +60,7 @@ class Archive:
         if not (self.runs or may_be_empty):
             raise UserError(
                 f"There are no records in {', '.join(map(str, folders))}. Make one with "
-                "`ocl-bench run --method sit_clip --scenario mid_blurry`."
+                "`ocl-bench run --method er --scenario cil --track demo`."
             )
 
     def built_in_methods(self) -> Mapping[str, MethodText]:
