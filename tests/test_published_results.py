@@ -1,6 +1,5 @@
 """The records in results/ and studies/tuning/, and the learning rates that tuning chose."""
 
-import subprocess
 from collections import defaultdict, namedtuple
 from pathlib import Path
 
@@ -12,15 +11,9 @@ from ocl_bench.sweeps.plan import plan_runs
 from ocl_bench.sweeps.suite import RunsBlock, load_suite
 from ocl_bench.tuning.selection import score_of, winner_of
 from support import REPOSITORY, load_records
+from tools.write_tables import committed
 
 Run = namedtuple("Run", "track method config scenario seed")
-
-
-def committed(folder):
-    """A clone's owner may have made runs of their own there."""
-    command = ["git", "ls-files", f"{folder}/*.json"]
-    names = subprocess.run(command, cwd=REPOSITORY, capture_output=True, text=True).stdout.split()
-    return [REPOSITORY / name for name in names] or [REPOSITORY / folder]
 
 
 def planned(suite):

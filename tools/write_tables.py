@@ -86,7 +86,7 @@ def _replacement(match: re.Match[str]) -> str:
 def _report(arguments: str) -> list[Line]:
     words = shlex.split(arguments)
     folders = list(takewhile(lambda word: not word.startswith("-"), words))
-    files = [str(file) for folder in folders or ["results"] for file in _committed(folder)]
+    files = [str(file) for folder in folders or ["results"] for file in committed(folder)]
     result = CliRunner().invoke(
         main, ["report", *files, *words[len(folders) :], "--format=json"], catch_exceptions=False
     )
@@ -96,7 +96,7 @@ def _report(arguments: str) -> list[Line]:
     return lines
 
 
-def _committed(folder: str) -> list[Path]:
+def committed(folder: str) -> list[Path]:
     """A clone's owner may have made runs of their own there. An export has only committed ones."""
     if not (REPOSITORY / ".git").exists():
         return [REPOSITORY / folder]
