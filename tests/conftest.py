@@ -4,7 +4,7 @@ import json
 import sys
 import textwrap
 import threading
-from functools import partial
+from functools import cache, partial
 from http.server import ThreadingHTTPServer
 
 import numpy as np
@@ -14,6 +14,7 @@ import torch
 import transformers
 from click.testing import CliRunner
 
+from ocl_bench import plugins
 from ocl_bench.cli import main
 from ocl_bench.datasets import download
 from ocl_bench.plugins.methods import find_method
@@ -28,6 +29,21 @@ def _shared_home(tmp_path_factory):
         patch.setenv("OCL_BENCH_HOME", str(tmp_path_factory.mktemp("home")))
         patch.delenv("COLUMNS", raising=False)
         patch.delenv("PYTEST_XDIST_WORKER", raising=False)  # it would disable a child's benchmarks
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _installed_packages_are_scanned_once(tmp_path_factory):
+    """A scan reads a file of every package. Only a test's own folder on the path can change it."""
+    scan, temporary = plugins.entry_points, str(tmp_path_factory.getbasetemp())
+    remembered = cache(scan)
+
+    def entry_points(group):
+        has_own_packages = any(folder.startswith(temporary) for folder in sys.path)
+        return (scan if has_own_packages else remembered)(group=group)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(plugins, "entry_points", entry_points)
         yield
 
 
