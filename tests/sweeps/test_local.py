@@ -131,8 +131,9 @@ def test_two_sweeps_share_the_work_and_one_takes_over_from_the_other(cli, colour
     assert counts_in("results") == counts_in("whole")
 
 
-@pytest.mark.parametrize("seeds", [pytest.param(range(50), marks=pytest.mark.full), range(2)])
-def test_a_sweep_that_is_killed_again_and_again_ends_with_the_same_records(cli, colours, seeds):
+@pytest.mark.full
+def test_a_sweep_that_is_killed_again_and_again_ends_with_the_same_records(cli, colours):
+    seeds = range(50)
     write_suite(colours, [PUPPET, "ncm", "linear_probe", "er"], seeds)
     cli("sweep", "suite.toml", *ON_CPU, "--out=whole")
     flags = (*ON_CPU, "--checkpoint-seconds=0")
