@@ -7,9 +7,10 @@ It predicts exactly as MVP does. The authors' code was not available, and the pa
 for the two terms, so both are 1. The entries of the terms `dfm` and `gtp` give their equations, and
 our interpretation of each unclear point.
 
-Known weakness: on PACS, it scores far below MVP with both DINOv2-S and ViT-S/16. With DINOv2-S, DFM
-at this weight does the harm, and GTP's network ψ collapses, which switches GTP off. Our own
-`preset=gentle` removes most of the harm, but shows no gain. studies/topflow.md has the evidence.
+Known weakness: on PACS, it scores far below MVP with both DINOv2-S and ViT-S/16. DFM at this weight
+does the harm, and GTP shows no gain. With DINOv2-S, GTP's network ψ collapses, which switches GTP
+off, and our own `preset=gentle` removes most of the harm but does not beat MVP. studies/topflow.md
+has the evidence.
 """
 
 from collections.abc import Mapping
