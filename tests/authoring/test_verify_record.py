@@ -192,5 +192,18 @@ def test_one_run_cannot_be_submitted_with_two_results(cli, made):
     assert "the same run with other counts" in cli("verify", "--no-run", "results").stdout
 
 
+def test_a_pattern_that_also_matches_a_records_other_files_names_one_record(cli, made):
+    record = made("--save-model")
+    record.with_suffix(".wandb-sent").write_text("id 0")
+    matches = sorted(record.parent.glob("er-seed2*"))
+    assert len(matches) == 4
+    result = cli("verify", "--no-run", *matches)
+    assert (result.exit_code, result.stdout) == (0, cli("verify", "--no-run", record).stdout)
+    for command in ("report", "leaderboard"):
+        result = cli(command, *matches)
+        assert (result.exit_code, "Skipping" in result.stderr) == (0, False)
+    assert cli("verify", "--no-run", record.with_suffix(".scalars.csv")).exit_code == 1
+
+
 def test_released_records_are_valid(cli):
     assert cli("verify", "--no-run", REPOSITORY / "tests" / "stored").stdout.count("OK") == 5

@@ -34,6 +34,10 @@ def model_path(record: Path) -> Path:
     return record.with_suffix(".model")
 
 
+def wandb_progress_path(record: Path) -> Path:
+    return record.with_suffix(".wandb-sent")
+
+
 def _tagged_id(run: RunInfo, targets: Set[str]) -> str:
     """A run that is made again for its zero-shot `targets` has files beside the first's."""
     return f"zs{hash_of(sorted(targets))[:6]}-{run.id}" if targets else run.id
@@ -131,13 +135,21 @@ def counts_hash(record: Record) -> int:
 
 
 def record_files(paths: Iterable[Path]) -> list[Path]:
-    files = []
-    for path in paths:
+    """Without a record's other files, which a shell's `er-seed1*` lists along with it."""
+    files, named = [], list(paths)
+    companions = {
+        path_of(path)
+        for path in named
+        if path.suffix == ".json"
+        for path_of in (scalars_path, model_path, wandb_progress_path)
+    }
+    for path in named:
         if not path.exists():
             raise UserError(
                 f"{path} does not exist. `ocl-bench run` writes results; see its --out."
             )
-        files += sorted(path.rglob("[!.]*.json")) if path.is_dir() else [path]
+        if path not in companions:
+            files += sorted(path.rglob("[!.]*.json")) if path.is_dir() else [path]
     return files
 
 

@@ -15,6 +15,7 @@ import torch
 from ocl_bench.contract.scalars import Scalar
 from ocl_bench.errors import UserError, briefly, look_up
 from ocl_bench.files import atomic_path
+from ocl_bench.records.folder import wandb_progress_path
 from ocl_bench.records.record import RunInfo
 from ocl_bench.runner.randomness import isolated_randomness
 
@@ -68,7 +69,7 @@ class WeightsAndBiases(Dashboard):
     _session: Any = None
 
     def start(self, earlier: Sequence[Scalar]) -> None:
-        self._file = self._record.with_suffix(".wandb-sent")
+        self._file = wandb_progress_path(self._record)
         is_continued = earlier and self._file.exists()
         self._id, sent = self._file.read_text().split() if is_continued else (uuid.uuid4().hex, "0")
         self._sent, self._offered = int(sent), 0
