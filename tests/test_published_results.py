@@ -1,4 +1,4 @@
-"""The records in results/ and studies/tuning/, and the learning rates that tuning chose."""
+"""The records in results/ and studies/, and the learning rates that tuning chose."""
 
 from collections import defaultdict, namedtuple
 from pathlib import Path
@@ -65,6 +65,14 @@ def test_tuning_made_its_suites_runs_and_none_on_a_test_split_or_a_tracks_seed()
     assert {run.seed for run in runs}.isdisjoint({1, 2, 3})
     suites = planned("studies/tuning/rates.toml") + planned("studies/tuning/topflow.toml")
     assert (len(runs), [run for run in suites if run not in runs]) == (len(suites), [])
+
+
+def test_the_study_of_topflows_interpretations_leaves_out_none_of_its_runs():
+    runs, suite = (
+        made(committed("studies/topflow")),
+        planned("studies/topflow/interpretations.toml"),
+    )
+    assert (len(runs), [run for run in suite if run not in runs]) == (len(suite), [])
 
 
 def test_lites_rates_are_the_grids_winners():
