@@ -9,8 +9,8 @@ our interpretation of each unclear point.
 
 Known weakness: on PACS, it scores far below MVP with both DINOv2-S and ViT-S/16. DFM at this weight
 does the harm, and GTP shows no gain. With DINOv2-S, GTP's network ψ collapses, which switches GTP
-off, and our own `preset=gentle` removes most of the harm but does not beat MVP. studies/topflow.md
-has the evidence.
+off, and our own `preset=gentle` removes most of the harm but does not beat MVP. With ViT-S/16, it
+also trails MVP on CIFAR-100. studies/topflow.md has the evidence.
 """
 
 from collections.abc import Mapping
