@@ -35,6 +35,11 @@ def made(files):
     ]
 
 
+def assert_are_the_runs_of(runs, *suites):
+    expected = [run for suite in suites for run in planned(suite)]
+    assert (len(runs), [run for run in expected if run not in runs]) == (len(expected), [])
+
+
 @pytest.mark.parametrize("folder", ["results", "studies"])
 def test_every_record_is_valid(cli, empty_home, folder):
     result = cli("verify", "--no-run", *committed(folder))
@@ -63,16 +68,12 @@ def test_tuning_made_its_suites_runs_and_none_on_a_test_split_or_a_tracks_seed()
     records, runs = load_records(committed("studies/tuning")), made(committed("studies/tuning"))
     assert {record.run.protocol.split for record in records} == {"validation"}
     assert {run.seed for run in runs}.isdisjoint({1, 2, 3})
-    suites = planned("studies/tuning/rates.toml") + planned("studies/tuning/topflow.toml")
-    assert (len(runs), [run for run in suites if run not in runs]) == (len(suites), [])
+    assert_are_the_runs_of(runs, "studies/tuning/rates.toml", "studies/tuning/topflow.toml")
 
 
 def test_the_study_of_topflows_interpretations_leaves_out_none_of_its_runs():
-    runs, suite = (
-        made(committed("studies/topflow")),
-        planned("studies/topflow/interpretations.toml"),
-    )
-    assert (len(runs), [run for run in suite if run not in runs]) == (len(suite), [])
+    runs = made(committed("studies/topflow"))
+    assert_are_the_runs_of(runs, "studies/topflow/interpretations.toml")
 
 
 def test_lites_rates_are_the_grids_winners():
