@@ -54,6 +54,15 @@ def test_a_change_behind_a_name_is_announced_until_it_is_imported(cli, tmp_path)
     assert (cli("data", "info", "mine").stderr, open_dataset("mine").header.train_count) == ("", 17)
 
 
+def test_new_dates_alone_are_not_called_a_change_of_the_data(cli, tmp_path):
+    root = tree(tmp_path / "data")
+    cli("data", "add", "mine", root)
+    os.utime(root / "train/art/dog/3.png", (1e9, 1e9))  # as restoring a backup does
+    said = " ".join(cli("data", "info", "mine").stderr.split())
+    assert "may have changed" in said
+    assert "names, sizes or dates" in said
+
+
 def test_files_of_one_size_and_date_that_swap_classes_are_noticed(tmp_path, empty_home):
     root = tree(tmp_path / "data", "{split}/{domain}/{name}/{i}.bmp".format, "BMP")
     a, b, spare = root / "train/art/dog/3.bmp", root / "train/art/train/6.bmp", tmp_path / "spare"

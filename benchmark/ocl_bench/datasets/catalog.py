@@ -162,8 +162,9 @@ def _open_stored(name: str) -> Dataset:
     store = storage.store_of(name)
     if changed := origin.changed_origin(store):
         say(
-            f"Warning: {changed} has changed since it was imported as '{name}', and the earlier "
-            f"data is used. To update: {reimport_command(store)}"
+            f"Warning: {changed} may have changed since it was imported as '{name}': the names, "
+            "sizes or dates of its files differ. The earlier data is used. To update: "
+            f"{reimport_command(store)}"
         )
     dataset = Dataset(name, store)
     # A store keeps its names, since its fingerprint and the ids of its runs depend on them.

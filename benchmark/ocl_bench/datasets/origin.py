@@ -34,7 +34,7 @@ def path_of(store: Path) -> Path | None:
 
 
 def changed_origin(store: Path) -> Path | None:
-    """The path that the store was imported from, if it is still there and has changed since."""
+    """The path that the store was imported from, if it is still there and may have changed."""
     if (remembered := _remembered(store)) is None:
         return None
     path, listing = remembered
