@@ -24,8 +24,10 @@ from ocl_leaderboard.boards import boards_of
 from ocl_leaderboard.site.advice import advised_boards, picks_of
 from ocl_leaderboard.site.glossary import glossary
 from ocl_leaderboard.site.links import method_paper_link
+from ocl_leaderboard.site.overview import prominence
 from ocl_leaderboard.site.prose import Block, prose_of
 from ocl_leaderboard.site.sketch import sketch_of
+from ocl_leaderboard.site.verdict import verdict_of
 from ocl_leaderboard.sources import MethodText
 from support import METHODS
 
@@ -136,6 +138,25 @@ def test_advice_names_the_best_for_each_need_and_those_that_may_be_as_good():
         ("The best with no gradient training", "erratic", []),
     ]
     assert [each.named_by.track for each in advised_boards(boards_of(small))] == ["lite"]
+
+
+@pytest.mark.parametrize(
+    ("trained_scores", "first"),
+    [([], "compact"), ([90], "compact"), ([70, 71, 72, 73, 74], "paper")],
+)
+def test_a_board_that_ranks_no_trained_method_says_so_and_gives_no_advice(trained_scores, first):
+    frozen = {"track": "paper", "fields": {"trainable_parameters": 0}}
+    runs = [
+        *invented.runs("lda", [80, 81, 82, 83, 84], **frozen),
+        *invented.runs("means", [60, 61, 62, 63, 64], **frozen),
+        *invented.runs("tuned", trained_scores, track="paper"),
+        *invented.runs("a", [1, 2, 3], track="compact"),
+        *invented.runs("b", [4, 5, 6], track="compact"),
+    ]
+    boards = sorted(boards_of(runs), key=prominence)
+    assert [board.named_by.track for board in advised_boards(boards)] == [first]
+    warned = [b.named_by.track for b in boards if "gradient descent" in verdict_of(b).evidence]
+    assert warned == (["paper"] if first == "compact" else [])
 
 
 @pytest.mark.full

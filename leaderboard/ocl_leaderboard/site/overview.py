@@ -46,11 +46,17 @@ def compares_methods(board: Board) -> bool:
     return len({row.first.method for row in board.rows}) > 1
 
 
+def ranks_only_untrained(board: Board) -> bool:
+    """Its leader has then not met most of the field's methods."""
+    return bool(board.ranks) and not any(row.cost("trainable_parameters") for row in board.ranks)
+
+
 def prominence(board: Board) -> tuple[object, ...]:
     run, tracks = board.named_by, list(glossary().tracks)
     return (
         kind_of(board),
         not compares_methods(board),
+        ranks_only_untrained(board),
         tracks.index(run.track) if run.track in tracks else len(tracks),
         run.track,
         run.split != "test",

@@ -8,6 +8,7 @@ from ocl_leaderboard.notes import TIED, sampling_note
 from ocl_leaderboard.reported.comparison import comparisons
 from ocl_leaderboard.reported.papers import papers
 from ocl_leaderboard.runs import METRICS, SAMPLING_KEY
+from ocl_leaderboard.site.overview import ranks_only_untrained
 from ocl_leaderboard.text import percent, seed_list
 
 _NOT_THE_PAPERS = "Not the papers' setting."
@@ -68,11 +69,11 @@ def verdict_of(board: Board) -> Verdict:
         f"{leader.name} is {gap} {rival.name} in {METRICS[board.metric]} "
         f"({level} interval {low} to {high}, {lead.pairs} paired seeds)."
     )
-    if not board.tied:
-        return Verdict("A clear lead", evidence)
     if len(board.tied) > 1:
         evidence += f" {len(board.tied)} rows, marked {TIED}, may be as good as the leader."
-    return Verdict("The lead is not established", evidence)
+    if ranks_only_untrained(board):
+        evidence += " No method that trains by gradient descent is ranked here."
+    return Verdict("The lead is not established" if board.tied else "A clear lead", evidence)
 
 
 def unranked_ahead(board: Board) -> str:
