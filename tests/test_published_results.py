@@ -14,6 +14,7 @@ from support import REPOSITORY, load_records
 from tools.write_tables import committed
 
 Run = namedtuple("Run", "track method config scenario seed")
+FULL_SIZE = "studies/text_prior/paper.toml"
 
 
 def planned(suite):
@@ -48,10 +49,15 @@ def test_every_record_is_valid(cli, empty_home, folder):
 
 def test_a_published_row_has_todays_settings_and_all_its_seeds():
     runs = made(committed("results"))
-    suite = planned("results/leaderboard.toml") + planned("results/reproduction/frozen_clip.toml")
+    suites = "results/leaderboard.toml", "results/reproduction/frozen_clip.toml", FULL_SIZE
+    suite = [run for name in suites for run in planned(name)]
     assert [run for run in runs if run not in suite] == []
     short = [r for r in runs if any(r._replace(seed=seed) not in runs for seed in (1, 2, 3))]
     assert [(run.track, run.method, run.seed) for run in short] == [("scratch", "scr", 1)]
+
+
+def test_the_full_size_comparison_leaves_out_none_of_its_runs():
+    assert_are_the_runs_of(made(committed("results/paper-*")), FULL_SIZE)
 
 
 def test_the_site_is_built_without_data_or_weights(cli, empty_home, monkeypatch):
