@@ -49,7 +49,10 @@ class MatrixCasts(TorchDispatchMode):
         return func(*args, **kwargs or {})
 
 
-def test_only_the_first_pass_casts_weights(tower, plainly):
+def test_only_the_first_pass_casts_weights(tower, plainly, monkeypatch):
+    # Without them, each product widens its factors again.
+    monkeypatch.setattr("ocl_bench.backbones.cpu_bf16.has_bf16_instructions", lambda: True)
+
     def casts():
         with MatrixCasts() as counted:
             features(tower)

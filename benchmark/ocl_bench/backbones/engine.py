@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from ocl_bench.backbones.block import Attachment, Block
+from ocl_bench.backbones.cpu_bf16 import emulated_bf16
 from ocl_bench.backbones.cpu_products import fast_products
 from ocl_bench.backbones.half_weights import using_half_weights
 from ocl_bench.errors import briefly
@@ -113,7 +114,8 @@ class Engine:
         with self.autocast(tokens), weights:
             output = None if is_hooked else self._run_compiled(*arguments)
             if output is None:
-                with fast_products(tokens) if self.dtype == torch.float32 else nullcontext():
+                is_fp32 = self.dtype == torch.float32
+                with fast_products(tokens) if is_fp32 else emulated_bf16(tokens, self.dtype):
                     output = Block.forward(*arguments)
         self.flops += block.flops(tokens, attached, output)
         return output

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ocl_bench.backbones.cpu_bf16 import emulated_bf16
 from ocl_bench.backbones.encoder import Encoder, Encoding
 from ocl_bench.backbones.engine import Engine
 from ocl_bench.backbones.modes import training_only_what_learns
@@ -27,7 +28,8 @@ class Network(Encoder):
         if attachments or pool_carried:
             raise self.refusal()
         modes = training_only_what_learns(self.model, len(inputs))
-        with modes, self.engine.autocast(inputs), self.engine.measuring():
+        products = emulated_bf16(inputs, self.engine.dtype)
+        with modes, self.engine.autocast(inputs), products, self.engine.measuring():
             features = self.model(inputs)
         is_half = features.dtype in (torch.bfloat16, torch.float16)
         return self.engine.announced(self, Encoding(features.float() if is_half else features))
