@@ -1,11 +1,14 @@
 """Emulated bf16 rounds as torch's own does, and never calls its slow kernels."""
 
+from functools import partial
+
 import pytest
 import timm
 import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.checkpoint import checkpoint
 
 from ocl_bench.backbones import cpu_bf16, from_timm
 from ocl_bench.backbones.network import Network
@@ -28,6 +31,9 @@ def with_gradients(function, factors, dtype):
     [
         (F.linear, [(2, 9, 64), (48, 64)]),
         (F.linear, [(1024, 384), (384, 384)]),  # large enough to run as a convolution
+        (F.linear, [(1024, 384), (384,)]),
+        (lambda inputs, weight: F.linear(inputs, weight.half()), [(9, 64), (48, 64)]),
+        (partial(checkpoint, F.linear, use_reentrant=False), [(9, 64), (48, 64)]),
         (lambda left, right: left @ right, [(2, 9, 64), (2, 64, 48)]),
         (lambda image, weight: F.conv2d(image, weight=weight), [(1, 32, 8, 8), (16, 32, 1, 1)]),
     ],
@@ -59,6 +65,11 @@ def test_what_autocast_leaves_alone_is_not_rounded():
         double = F.linear(left.double(), right.double())
         with torch.autocast("cpu", enabled=False):
             single = F.linear(left, right)
+        with torch.autocast("cpu", torch.float16):
+            assert F.linear(left, right).dtype == torch.float16
+        written = torch.zeros(5, 3)
+        torch.matmul(left, right.T, out=written)
+    assert torch.equal(written, left @ right.T)
     assert torch.equal(double, F.linear(left.double(), right.double()))
     assert torch.equal(single, F.linear(left, right))
 

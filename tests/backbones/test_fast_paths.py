@@ -177,3 +177,11 @@ def test_a_single_threads_products_reach_onednn():
         torch.nn.functional.linear(tokens, torch.randn(384, 384))
     torch.set_num_threads(threads)
     assert "aten::mkldnn_convolution" in {event.key for event in profile.key_averages()}
+
+
+@pytest.mark.parametrize(("weight", "bias"), [((384,), ()), ((384, 384), (1, 384))])
+def test_a_linear_function_that_no_convolution_matches_is_left_alone(weight, bias):
+    arguments = torch.randn(1024, 384), torch.randn(weight), torch.randn(bias) if bias else None
+    with cpu_products.fast_products(arguments[0]):
+        ours = torch.nn.functional.linear(*arguments)
+    assert torch.equal(ours, torch.nn.functional.linear(*arguments))

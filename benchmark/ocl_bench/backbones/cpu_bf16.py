@@ -2,7 +2,7 @@
 
 torch's own fallback is tens of times slower. A bf16 product takes rounded factors, sums in fp32 and
 rounds the result. So an fp32 product between the same roundings does the same arithmetic, and the
-casts round the backward pass likewise.
+casts round the backward pass likewise. Fused attention skips its inner roundings.
 """
 
 from collections.abc import Callable
@@ -38,6 +38,10 @@ def emulated_bf16(inputs: Tensor, dtype: torch.dtype) -> AbstractContextManager[
 
 
 class _ProductsInFp32(TorchFunctionMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self._hooks = _saving_hooks()
+
     def __torch_function__(
         self,
         function: Callable[..., Any],
@@ -46,16 +50,23 @@ class _ProductsInFp32(TorchFunctionMode):
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
         kwargs = kwargs or {}
-        if not (function in _PRODUCTS and args and _is_autocast(args[0])):
+        applies = function in _PRODUCTS and args and _is_autocast(args[0]) and "out" not in kwargs
+        # A gradient checkpoint that began within this mode is recomputed outside it.
+        if not applies or _saving_hooks() != self._hooks:
             return function(*args, **kwargs)
         factors, options = tree_map_only(Tensor, _rounded, (args, kwargs))
         with torch.autocast("cpu", enabled=False), fast_products(factors[0]):
             return function(*factors, **options).bfloat16()
 
 
+def _saving_hooks() -> object:
+    return torch._C._autograd._top_saved_tensors_default_hooks(True)
+
+
 def _is_autocast(factor: Tensor) -> bool:
-    """Autocast leaves masks and fp64 alone, and a network may turn it off for a part."""
-    return torch.is_autocast_enabled("cpu") and factor.dtype in (torch.float32, torch.bfloat16)
+    """Autocast leaves masks and fp64 alone, and a network may change it for one of its parts."""
+    is_on = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu") == torch.bfloat16
+    return is_on and factor.is_floating_point() and factor.dtype != torch.float64
 
 
 def _rounded(factor: Tensor) -> Tensor:

@@ -36,14 +36,15 @@ class _LinearAsConvolution(TorchFunctionMode):
         args: tuple[Any, ...] = (),
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
-        if (
-            function is F.linear
-            and not kwargs
-            and _is_large(args[0])
-            and len(args[1]) >= _MIN_WIDTH
-        ):
+        if function is F.linear and not kwargs and _is_large_layer(*args):
             return _convolve(*args)
         return function(*args, **(kwargs or {}))
+
+
+def _is_large_layer(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> bool:
+    """`F.linear` also takes a vector of weights and broadcasts its bias. A convolution does not."""
+    is_layer = weight.ndim == 2 and (bias is None or bias.shape == weight.shape[:1])
+    return is_layer and _is_large(inputs) and len(weight) >= _MIN_WIDTH
 
 
 def _is_large(inputs: Tensor) -> bool:
