@@ -1,4 +1,4 @@
-"""Emulated bf16 rounds as torch's own does, and never calls its slow kernels."""
+"""Emulated bf16 rounds as torch's own does, and spares a backbone torch's slow kernels."""
 
 from functools import partial
 

@@ -50,7 +50,7 @@ class MatrixCasts(TorchDispatchMode):
 
 
 def test_only_the_first_pass_casts_weights(tower, plainly, monkeypatch):
-    # Without them, each product widens its factors again.
+    # Emulated bf16 would widen the factors of each product, and those casts would be counted.
     monkeypatch.setattr("ocl_bench.backbones.cpu_bf16.has_bf16_instructions", lambda: True)
 
     def casts():
