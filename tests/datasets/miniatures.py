@@ -284,12 +284,14 @@ def idigits(rows, monkeypatch):
 def clip(middle):
     file = io.BytesIO()
     with av.open(file, "w", format="avi") as video:
+        video.metadata["title"] = "cafe au lait"
         stream = video.add_stream("mpeg4", rate=25, width=32, height=32)
         for number in range(5):
             pixels = middle if number == 2 else np.full_like(middle, 255)
             video.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, format="rgb24")))
         video.mux(stream.encode())
-    return file.getvalue()
+    before, after = file.getvalue().split(b"cafe au lait")
+    return before + "café au lait".encode("latin-1") + after  # a tag that is not UTF-8
 
 
 def ucf101(rows, _):

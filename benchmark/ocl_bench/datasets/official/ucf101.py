@@ -48,7 +48,8 @@ def _middle_frame(file: Path) -> Image.Image:
     import av
 
     try:
-        with av.open(str(file), format="avi", metadata_errors="ignore") as video:
+        # From version 19 on, PyAV opens a clip whose tags are not UTF-8.
+        with av.open(str(file), format="avi") as video:
             # An AVI's header may count frames that are not there.
             frames = list(video.decode(video=0))
             image: Image.Image = frames[len(frames) // 2].to_image()
