@@ -7,8 +7,10 @@ from pathlib import Path
 import pytest
 import torch
 
+from ocl_bench.backbones.engine import KERNELS_VERSIONS
 from ocl_bench.records.folder import read_record
 from ocl_bench.reporting.command import repeat_command
+from resuming import KilledError, killer
 from support import REPOSITORY, documented_code
 
 
@@ -85,6 +87,16 @@ def test_elsewhere_the_tolerance_applies(cli, made, elsewhere):
     assert cli("verify", file, "--tolerance=0.1").exit_code == 1
     edit(file, lambda record: flatter(record, 4))
     assert "more than 3 points apart" in cli("verify", file).stdout
+
+
+def test_the_tolerance_applies_to_a_run_that_was_resumed_after_an_upgrade(cli, made, monkeypatch):
+    with monkeypatch.context() as earlier:
+        earlier.setitem(KERNELS_VERSIONS, torch.float32, 0)
+        killer(earlier)(1)
+        with pytest.raises(KilledError):
+            made("--checkpoint-seconds=0", method="ncm")
+    edit(file := made(method="ncm"), flatter)
+    assert "(the record is from a release that rounds differently)" in cli("verify", file).stdout
 
 
 def test_local_things_are_asked_for_and_must_be_the_same(cli, run, tiny_vit, colours, empty_home):

@@ -132,6 +132,23 @@ def test_a_log_that_cannot_be_written_costs_no_run(experiment, tmp_path, capsys)
     assert counts_in(tmp_path / "a") == counts_in(tmp_path / "b")
 
 
+@pytest.mark.parametrize("kept", [None, 0.5, 1], ids=["missing", "cut", "whole"])
+def test_a_resumed_run_says_if_its_log_has_lost_rows(
+    experiment, monkeypatch, tmp_path, capsys, kept
+):
+    built = experiment("er", *SHORT)
+    killer(monkeypatch)(40)
+    with pytest.raises(KilledError):
+        built.run(1, tmp_path, checkpoint_seconds=0)
+    [file] = tmp_path.glob("*/*.scalars.csv")
+    if kept is None:
+        file.unlink()
+    else:
+        file.write_bytes(file.read_bytes()[: int(kept * file.stat().st_size)])
+    built.run(1, tmp_path)
+    assert capsys.readouterr().err.count("lacks rows from before the checkpoint") == (kept != 1)
+
+
 @pytest.fixture
 def interrupted(experiment, monkeypatch, tmp_path):
     """Make a run whole, and then one that is killed after it has logged past its checkpoint."""

@@ -17,7 +17,7 @@ from torch import nn
 from ocl_baselines.ncm import NearestClassMean
 from ocl_bench import Images, Method
 from ocl_bench.errors import UserError
-from ocl_bench.runner import hardware
+from ocl_bench.runner import hardware, provenance
 from ocl_bench.runner.evaluator import evaluating
 from resuming import KilledError, assert_resumes_exactly, killer, using
 from support import counts_of, every_method, short_period
@@ -287,6 +287,30 @@ def test_a_record_names_every_device_that_worked_on_it(
         experiment("ncm").run(1, tmp_path, checkpoint_seconds=0)
     monkeypatch.setattr(hardware, "describe", lambda device: "another")
     assert experiment("ncm").run(1, tmp_path).device == "one; then another"
+
+
+def test_a_record_names_every_version_that_worked_on_it(
+    experiment, kill_after, tmp_path, monkeypatch
+):
+    expected, installed = experiment("ncm").unsaved_run(1).versions, provenance.version
+    kill_after(1, 1, 1)
+    for number in ("1.0", "1.0", "2.0"):
+        monkeypatch.setattr(provenance, "version", (expected | {"timm": number}).get)
+        with pytest.raises(KilledError):
+            experiment("ncm").run(1, tmp_path, checkpoint_seconds=0)
+    monkeypatch.setattr(provenance, "version", installed)
+    expected["timm"] = f"1.0; then 2.0; then {expected['timm']}"
+    assert experiment("ncm").run(1, tmp_path).versions == expected
+
+
+def test_a_checkpoint_without_versions_still_resumes(experiment, kill_after, tmp_path):
+    kill_after(1)
+    with pytest.raises(KilledError):
+        experiment("ncm").run(1, tmp_path, checkpoint_seconds=0)
+    [checkpoint] = tmp_path.glob("checkpoints/*.pt")
+    torch.save({k: v for k, v in torch.load(checkpoint).items() if k != "versions"}, checkpoint)
+    record, whole = experiment("ncm").run(1, tmp_path), experiment("ncm").unsaved_run(1)
+    assert (counts_of(record), record.versions) == (counts_of(whole), whole.versions)
 
 
 def test_a_full_disk_costs_only_the_checkpoints(run, monkeypatch):

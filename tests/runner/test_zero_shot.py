@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import ocl_bench
+from resuming import KilledError, killer
 from support import load_records, noise, write_files
 
 NAMES = ["tea_pot", "violin", "red"]  # the last is also a class of the stream
@@ -78,6 +79,22 @@ def test_the_tests_change_nothing_else_and_a_finished_run_gains_them(run, cli, t
     plain.unlink()
     for flags in ([], [f"--zero-shot={things}"]):
         assert "already finished" in run(method, *flags).stderr
+
+
+@pytest.mark.parametrize("had_tests", [False, True])
+def test_a_stopped_run_that_is_given_other_tests_says_why_it_starts_again(
+    run, things, monkeypatch, had_tests
+):
+    tests = [f"--zero-shot={things}"]
+    first, second = (tests, []) if had_tests else ([], tests)
+    killer(monkeypatch)(1)
+    with pytest.raises(KilledError):
+        run("continual_clip", "--checkpoint-seconds=0", *first)
+    [checkpoint] = Path("results").glob("checkpoints/*.pt")
+    said = run("continual_clip", *second).stderr
+    assert f"{checkpoint.name} is of this run with other zero-shot tests" in said
+    assert checkpoint.exists()
+    assert "other zero-shot tests" not in run("continual_clip", "--seed=2", *second).stderr
 
 
 def test_a_run_that_is_being_tuned_never_sees_the_targets_test_images(run, things):

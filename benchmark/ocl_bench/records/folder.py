@@ -52,6 +52,11 @@ def checkpoint_path(folder: Path, run: RunInfo, targets: Set[str] = frozenset())
     return folder / "checkpoints" / f"{_tagged_id(run, targets)}.pt"
 
 
+def checkpoints_of(folder: Path, run: RunInfo) -> list[Path]:
+    """With any zero-shot targets, or none."""
+    return sorted((folder / "checkpoints").glob(f"*{run.id}.pt"))
+
+
 def discard_checkpoint(path: Path) -> None:
     for file in (path, partial_of(path)):
         with suppress(OSError):  # a finished folder may be read-only

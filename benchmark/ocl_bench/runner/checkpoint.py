@@ -19,6 +19,7 @@ from ocl_bench.messages import say
 from ocl_bench.records.record import Evaluation
 from ocl_bench.runner import hardware, randomness
 from ocl_bench.runner.pool import ImagePool
+from ocl_bench.runner.provenance import Provenance
 from ocl_bench.state.methods import context_state, restore_context
 
 _VERSION = 6  # raise it with any change to what the harness or a built-in method keeps
@@ -46,7 +47,7 @@ class Checkpoint:
         self._context, self._device = method.context, method.context.device
         self._last_attempt = monotonic()
         self._earlier_peak = 0
-        self._devices = [hardware.describe(self._device)]
+        self.provenance = Provenance(self._device, self._context.backbone.engine.kernels_version)
         self.seconds_to_save = 0.0  # as the last attempt took
         self.saved_at = 0  # the sample at which a resumed run would continue
 
@@ -55,11 +56,6 @@ class Checkpoint:
         """Of the whole run, the parts before a resume included."""
         peak = hardware.peak_memory_bytes(self._device)
         return None if peak is None else max(peak, self._earlier_peak)
-
-    @property
-    def device_description(self) -> str:
-        """All that have worked on the run, in order."""
-        return "; then ".join(self._devices)
 
     def is_due(self, *, urgently: bool = False) -> bool:
         if self._period is None:
@@ -121,7 +117,8 @@ class Checkpoint:
         return {
             "version": _VERSION,
             "device": self._device.type,
-            "devices": self._devices,
+            "devices": self.provenance.devices,
+            "versions": self.provenance.versions,
             "position": position._asdict() | {"evaluations": evaluations},
             "method": self._method.save_state(),
             "context": context_state(self._context),
@@ -136,7 +133,7 @@ class Checkpoint:
             raise ValueError("another version of ocl-bench wrote it")
         if state["device"] != self._device.type:
             raise ValueError(f"it is of a run with --device {state['device']}")
-        self._devices = list(dict.fromkeys([*state["devices"], *self._devices]))
+        self.provenance.add_earlier(state["devices"], state.get("versions", {}))
         restore_context(self._context, state["context"])
         self._method.load_state(state["method"])
         randomness.set_global_state(state["generators"], self._device)

@@ -1,8 +1,6 @@
 """One seed of an experiment, from its manifest to its record."""
 
-import platform
 from collections.abc import Callable, Sequence
-from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -19,6 +17,7 @@ from ocl_bench.runner.flops import counting_flops
 from ocl_bench.runner.loop import run_stream
 from ocl_bench.runner.method_errors import explained_failures
 from ocl_bench.runner.model_saving import save_model
+from ocl_bench.runner.provenance import Provenance
 from ocl_bench.runner.randomness import seeded
 from ocl_bench.runner.run_log import RunLog
 from ocl_bench.runner.signals import HeldSignals
@@ -30,8 +29,6 @@ from ocl_scenarios.manifest import Manifest
 
 if TYPE_CHECKING:
     from ocl_bench.runner.experiment import Experiment
-
-_LIBRARIES = ("ocl-bench", "torch", "torchvision", "timm", "open_clip_torch", "numpy", "pillow")
 
 # Shown a run's method and stream before it starts. What it returns is called after each batch.
 Callback = Callable[[Method, Stream], Callable[[int], None]]
@@ -122,7 +119,7 @@ def execute(
         zero_shot=tuple(zero_shot),
         jackknife=evaluator.jackknife(supervisor.evaluations, supervisor.marks),
     )
-    return Execution(_record(experiment, info, outcome, checkpoint.device_description), model_error)
+    return Execution(_record(experiment, info, outcome, checkpoint.provenance), model_error)
 
 
 def _written(manifest: Manifest, out: Path) -> Manifest:
@@ -139,16 +136,14 @@ def _retention(experiment: "Experiment", method: Method, target: Target) -> reco
 
 
 def _record(
-    experiment: "Experiment", info: record.RunInfo, outcome: record.Outcome, device: str
+    experiment: "Experiment", info: record.RunInfo, outcome: record.Outcome, provenance: Provenance
 ) -> record.Record:
-    kernels = experiment.backbone.engine.kernels_version
     return record.Record(
         format_version=record.FORMAT_VERSION,
         id=info.id,
         run=info,
         outcome=outcome,
-        device=device,
-        versions={"python": platform.python_version(), "kernels": str(kernels)}
-        | {name: version(name) for name in _LIBRARIES},
+        device=provenance.describe_devices(),
+        versions=provenance.describe_versions(),
         threads=torch.get_num_threads() if experiment.device.type == "cpu" else None,
     )

@@ -126,6 +126,7 @@ class Experiment:
                     if finished or (targets and folder.find_record(out, info, set(), quietly=True)):
                         reason = "its model" if finished else "its zero-shot tests"
                         say(f"Seed {seed} is finished, but is run again to get {reason}.")
+                    _mention_other_checkpoint(out, info, checkpoint)
                     own = Extras((), True, path_of(finished)) if finished else extras
                     self.draw_weights(seed)
                     done = execute(self, manifest, out, checkpoint_seconds, signals, None, own)
@@ -184,6 +185,15 @@ def _found_by_now(out: Path, info: record.RunInfo, targets: set[str]) -> record.
     ):
         say(f"Wrote {folder.write_record(out, found)}")
     return found
+
+
+def _mention_other_checkpoint(out: Path, info: record.RunInfo, own: Path) -> None:
+    """Or a user who adds --zero-shot to a stopped run would take it to be resuming."""
+    if (saved := folder.checkpoints_of(out, info)) and own not in saved:
+        say(
+            f"The checkpoint {saved[0]} is of this run with other zero-shot tests, so the run "
+            "starts from its beginning. To resume instead, give the same --zero-shot as before."
+        )
 
 
 def _keep(done: Execution, earlier: record.Record | None, out: Path, checkpoint: Path) -> None:

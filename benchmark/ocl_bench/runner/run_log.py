@@ -29,6 +29,8 @@ class RunLog:
         if (path := self._path) is None:
             return
         kept = path.read_bytes()[:size] if size and path.is_file() else b""
+        if len(kept) < size:
+            say(f"The log {path} lacks rows from before the checkpoint. No score depends on it.")
         kept = kept[: kept.rfind(b"\n") + 1] or _HEADER
         self._write(kept, "wb")
         for dashboard in self._dashboards:
