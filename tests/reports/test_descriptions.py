@@ -159,6 +159,17 @@ def test_a_board_that_ranks_no_trained_method_says_so_and_gives_no_advice(traine
     assert warned == (["paper"] if first == "compact" else [])
 
 
+def test_a_board_that_ranks_nothing_follows_one_that_ranks_trained_methods():
+    runs = [
+        *invented.runs("tuned", [90], track="paper"),
+        *invented.runs("frozen", [70], track="paper"),
+        *invented.runs("a", [1, 2, 3], track="compact"),
+        *invented.runs("b", [4, 5, 6], track="compact"),
+    ]
+    boards = sorted(boards_of(runs), key=prominence)
+    assert [(b.named_by.track, len(b.ranks)) for b in boards] == [("compact", 2), ("paper", 0)]
+
+
 @pytest.mark.full
 def test_the_commands_for_adding_a_method_are_valid_and_its_example_passes_the_check(built, cli):
     page = (built.site / "submit.html").read_text("utf-8")

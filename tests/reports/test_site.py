@@ -177,7 +177,7 @@ def test_a_figure_that_several_tables_print_is_listed_once():
 
 def test_tracks_come_in_order_of_size(cli):
     for track in ("demo", "lite", "compact", "paper"):
-        invented.write(RESULTS, seeds=[1], track=track)
+        invented.write(RESULTS, seeds=[1, 2, 3, 4, 5], track=track)
     cli("leaderboard")
     order = re.findall(r">(\w+) track<", (SITE / "index.html").read_text("utf-8"))
     assert order == ["paper", "compact", "lite", "demo"]

@@ -56,7 +56,7 @@ def prominence(board: Board) -> tuple[object, ...]:
     return (
         kind_of(board),
         not compares_methods(board),
-        ranks_only_untrained(board),
+        not board.ranks or ranks_only_untrained(board),
         tracks.index(run.track) if run.track in tracks else len(tracks),
         run.track,
         run.split != "test",
