@@ -5,6 +5,7 @@ import torch
 
 from ocl_bench.runner import timing
 from ocl_bench.runner.pool import ImagePool
+from ocl_bench.runner.progress import RunProgress
 
 
 @pytest.fixture
@@ -39,3 +40,19 @@ def test_compilation_and_the_time_before_a_resume_set_no_rate(experiment, clock)
         with work.timed(10):
             clock.append(seconds)
     assert (work.seconds, work.seconds_left) == (564, pytest.approx(70 * 0.2))
+
+
+def test_a_resume_into_an_evaluation_gives_no_time_until_training_is_timed(
+    experiment, clock, capsys
+):
+    pool = experiment("ncm").pool("train")
+    training, evaluation = timing.Work(pool, total=120, done=20), timing.Work(pool, total=30)
+    progress = RunProgress("ncm", training, evaluation)
+    for work, seconds in ((evaluation, 1), (training, 20)):
+        with work.timed(10):
+            clock.append(seconds)
+        progress.evaluated(50)
+    assert capsys.readouterr().err.splitlines() == [
+        "ncm: 20/120, accuracy 50.0%",
+        "ncm: 30/120, accuracy 50.0%, 3:02 left",  # 90 samples of 2 s, and 20 images of 0.1 s
+    ]

@@ -34,7 +34,10 @@ class RunProgress:
 
     def _status(self) -> str:
         parts = [] if self.loss is None else [f"loss {self.loss:.3g}"]
-        if self._accuracy is not None:  # until then, the time of an evaluation is unknown
-            seconds = round(self._training.seconds_left + self._evaluation.seconds_left)
-            parts += [f"accuracy {self._accuracy:.1f}%", f"{seconds // 60}:{seconds % 60:02} left"]
+        if self._accuracy is not None:
+            parts.append(f"accuracy {self._accuracy:.1f}%")
+        training, evaluation = self._training.seconds_left, self._evaluation.seconds_left
+        if training is not None and evaluation is not None:  # after a resume, either can come first
+            seconds = round(training + evaluation)
+            parts.append(f"{seconds // 60}:{seconds % 60:02} left")
         return ", ".join(parts)

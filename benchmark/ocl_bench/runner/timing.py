@@ -65,5 +65,5 @@ class Work:
         return self._steady_seconds / self._steady_amount * amount + self.pool.filling_seconds_left
 
     @property
-    def seconds_left(self) -> float:
-        return (self.seconds_for(self.total - self.done) or 0.0) if self.done < self.total else 0.0
+    def seconds_left(self) -> float | None:
+        return self.seconds_for(self.total - self.done) if self.done < self.total else 0.0
