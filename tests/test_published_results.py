@@ -15,6 +15,7 @@ from tools.write_tables import committed
 
 Run = namedtuple("Run", "track method config scenario seed")
 FULL_SIZE = "studies/text_prior/paper.toml"
+SIT_FULL_SIZE = "results/sit_full_size/suite.toml"
 
 
 def planned(suite):
@@ -50,14 +51,25 @@ def test_every_record_is_valid(cli, empty_home, folder):
 def test_a_published_row_has_todays_settings_and_all_its_seeds():
     runs = made(committed("results"))
     suites = "results/leaderboard.toml", "results/reproduction/frozen_clip.toml", FULL_SIZE
-    suite = [run for name in suites for run in planned(name)]
+    suite = [run for name in (*suites, SIT_FULL_SIZE) for run in planned(name)]
     assert [run for run in runs if run not in suite] == []
     short = [r for r in runs if any(r._replace(seed=seed) not in runs for seed in (1, 2, 3))]
-    assert [(run.track, run.method, run.seed) for run in short] == [("scratch", "scr", 1)]
+    assert [(run.track, run.method, run.seed) for run in short] == [
+        ("scratch", "scr", 1),
+        ("paper", "sit_clip", 1),
+    ]
 
 
 def test_the_full_size_comparison_leaves_out_none_of_its_runs():
     assert_are_the_runs_of(made(committed("results/paper-*")), FULL_SIZE)
+
+
+def test_sit_clip_and_frozen_clip_were_tested_on_one_stream_and_the_same_images():
+    files = committed("results/sit_full_size")
+    assert_are_the_runs_of(made(files), SIT_FULL_SIZE)
+    frozen, trained = load_records(files)
+    assert (frozen.run.board, frozen.run.stream) == (trained.run.board, trained.run.stream)
+    assert frozen.run.backbone.fingerprint == trained.run.backbone.fingerprint
 
 
 def test_the_site_is_built_without_data_or_weights(cli, empty_home, monkeypatch):
